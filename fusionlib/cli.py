@@ -1,6 +1,7 @@
 """The `fusionlib` command."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -40,6 +41,9 @@ def main() -> None:
     if isinstance(sys.stdout.buffer, io.RawIOBase):
         # Under PYTHONUNBUFFERED, a write that a full disk cuts short would pass for a whole one.
         sys.stdout = os.fdopen(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, sys.stdout.errors, closefd=False)
+    notices = logging.getLogger("fusionlib")
+    notices.addHandler(logging.StreamHandler())
+    notices.setLevel(logging.INFO)
     try:
         app(prog_name="fusionlib")
     except (ValueError, OSError) as error:

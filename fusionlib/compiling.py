@@ -8,6 +8,7 @@ import builtins
 import dis
 import hashlib
 import inspect
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,11 +17,29 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.core import event
 from numba.extending import is_jitted
 
 # Threads may run compiled code side by side, and a division by zero gives infinity, as in NumPy.
 DEFAULTS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 DIGEST_BYTES = 8  # enough to tell all versions of one function apart, and short enough for a file's name
+
+
+class _Announcer(event.Listener):
+    """Logs one line when a process first has to compile something of ours. The command line shows it."""
+
+    said = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        if not self.said and compilation.data["dispatcher"].py_func.__module__.startswith("fusionlib."):
+            self.said = True
+            logging.getLogger(__name__).info("Compiling the solvers for this installation. Later runs are quicker.")
+
+    def on_end(self, compilation: event.Event) -> None:
+        """There is nothing to add."""
+
+
+event.register("numba:compile", _Announcer())
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:

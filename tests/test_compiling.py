@@ -111,3 +111,22 @@ def test_a_name_defined_too_late_is_an_error():
 
     with pytest.raises(NameError, match="LATE must be defined above early"):
         jit()(early)
+
+
+def test_the_first_command_says_once_that_it_is_compiling(tmp_path):
+    program = """
+from fusionlib import cli
+@cli.app.command()
+def trial():
+    from fusionlib.multifidelity.gp.decay import decay
+    print(decay(0.0), decay(0))
+cli.main()
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        subprocess.run([sys.executable, "-c", program, "trial"], capture_output=True, text=True, env=environment)
+        for _ in range(2)
+    )
+    assert first.stdout == second.stdout == "1.0 1.0\n"
+    assert [line.split()[0] for line in first.stderr.splitlines()] == ["Compiling"]
+    assert second.stderr == ""

@@ -1,5 +1,7 @@
 """method="auto", the asymptotic error, and the picture of where orbits can go."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numba import njit
@@ -128,3 +130,11 @@ def test_occupancies_match_a_linear_solve():
     with np.errstate(divide="ignore"):
         relative, first = occupancies(np.log(rates), np.log(exits))
     np.testing.assert_allclose(np.exp(relative + first), expected)
+
+
+@pytest.mark.parametrize("method", ["auto", *METHODS])
+def test_asking_a_system_again_gives_the_same_time(method):
+    """The second call finds the first one's picture of the wells, whose ways must still end at its target."""
+    case = random_case(19)  # a side well in one variable
+    ask = partial(tr.mean_passage_time, case.system, case.start, case.until, eps=2 * case.eps, method=method)
+    assert ask().value == ask().value

@@ -2,6 +2,9 @@
 
 import math
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -161,3 +164,21 @@ def test_simulate_follows_a_fast_forcing_and_a_short_pulse():
     np.testing.assert_allclose(forced.points[0, :, 0], exact, atol=1e-4)
     kicked = tr.simulate(model({"x": "1e3*exp(-((t - 1.3)/1e-3)**2)"}), [0], eps=0, duration=3, frames=2)
     assert kicked.points[0, -1] == pytest.approx([math.sqrt(math.pi)], rel=5e-3)
+
+
+def test_an_interrupt_stops_a_simulation_and_not_python():
+    program = """
+import signal
+from fusionlib import transitions as tr
+def run(duration):
+    tr.passage_times(tr.load_system("double_well"), [-1], "x > 0", eps=0.01, duration=duration, jobs=1)
+run(1)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(3):
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        run(1e5)
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "stopped\n" * 3

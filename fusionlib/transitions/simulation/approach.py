@@ -18,7 +18,7 @@ from fusionlib.transitions.systems.expressions.fields import Field, compiled, do
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.features import chords, features_on, first_entries, gauge, points_at
 from fusionlib.transitions.systems.system import System, remembered
-from fusionlib.transitions.wells.targets import Target
+from fusionlib.transitions.wells.targets import Target, known_target
 
 FAR = 1e100  # the distance of a face that noise does not move, in units of its gap
 # Of the longest step: the shortest with which the drift closes in on a flat face, and on one that may be thin.
@@ -174,7 +174,7 @@ def reachable(system: System, goal: Target, eps: float) -> Target | None:
     if goal.attractors:
         return goal
     faces = [face for face in alternatives(goal.gap) if not _is_out_of_reach(system, face, eps)]
-    return Target(minimum(faces), goal.description) if faces else None
+    return known_target(system, minimum(faces), goal.description) if faces else None
 
 
 def require_reachable(system: System, goal: Target, eps: float) -> Target:

@@ -86,9 +86,7 @@ class Stepper:
         """
         count = len(starts)
         max_steps = min(max_steps, MAX_WORK)
-        runs = Runs(
-            np.array(starts), np.zeros(count), np.zeros(count, int), np.full(count, CAPPED), np.full(count, -np.inf)
-        )
+        runs = stepping.unstarted(starts)
         limits = np.broadcast_to(limits, count)
         motion = self.motion._replace(longest=float(min(longest, self.pace.longest)))
         going = np.arange(count)
@@ -97,7 +95,8 @@ class Stepper:
             steps = min(math.ceil(SPELL / len(going)), int(max_steps) - runs.steps[going].max())
             stops = stepping.Stops(float(level), float(floor), float(core), int(steps))
             left = limits[going] - runs.durations[going]
-            spell = stepping.run_until(motion, watch or self._no_watch, stops, runs.ends[going], left, random)
+            spell = stepping.unstarted(runs.ends[going])
+            stepping.run_until(motion, watch or self._no_watch, stops, spell, left, random)
             runs.ends[going] = spell.ends
             runs.durations[going] += spell.durations
             runs.steps[going] += spell.steps

@@ -68,6 +68,14 @@ class Runs(NamedTuple):
     peaks: Array
 
 
+def unstarted(starts: Array) -> Runs:
+    """Runs that are still at their `starts` (runs, d)."""
+    count = len(starts)
+    return Runs(
+        np.array(starts), np.zeros(count), np.zeros(count, int), np.full(count, RUNNING), np.full(count, -np.inf)
+    )
+
+
 @jit(inline="always")  # a call would add a third to the cost of a single orbit
 def _evaluate(tape: Tape, registers: Array, x: Array, lanes: int) -> None:
     """Run a tape on the first `lanes` columns of `x`. The outputs stay in its registers."""
@@ -179,16 +187,14 @@ def _share_after_touching(first: float, last: float, h: float, random: np.random
 
 @jit()
 def run_until(
-    motion: Motion, watch: Watch, stops: Stops, starts: Array, limits: Array, random: np.random.Generator
-) -> Runs:
-    """Run each of `starts` (runs, d) until it arrives, meets one of the `stops`, or has used the time in `limits`.
+    motion: Motion, watch: Watch, stops: Stops, found: Runs, limits: Array, random: np.random.Generator
+) -> None:
+    """Advance `unstarted` runs in place, each until it arrives, meets one of the `stops`, or has used its time limit.
 
-    The next start then takes its lane. An arrival is interpolated within its step.
+    The next run then takes its lane. An arrival is interpolated within its step. Nothing is returned, because Ctrl-C
+    would crash Python while numba builds a named tuple.
     """
-    runs, d = starts.shape
-    found = Runs(
-        starts.copy(), np.zeros(runs), np.zeros(runs, np.int64), np.full(runs, RUNNING), np.full(runs, -np.inf)
-    )
+    runs, d = found.ends.shape
 
     velocity_registers = new_registers(motion.velocity.initial, LANES)
     outlook_registers = new_registers(motion.outlook.initial, LANES)
@@ -223,7 +229,7 @@ def run_until(
             last_gaps[lanes] = np.inf
             elapsed[lanes] = h[lanes] = 0.0
             for row in range(d):
-                x[row, lanes] = before[row, lanes] = starts[begun, row]
+                x[row, lanes] = before[row, lanes] = found.ends[begun, row]
             lanes += 1
             begun += 1
 
@@ -294,4 +300,3 @@ def run_until(
         _step(motion, velocity_registers, x, h, before, lanes, random)
         x, before = before, x
         clock += 1
-    return found

@@ -31,9 +31,12 @@ MAX_FACES = 8
 SAME_FACE = 0.5  # cosine between whitened normals
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
-    """The region where `gap` is not positive. It may stand for some `attractors`."""
+    """The region where `gap` is not positive. It may stand for some `attractors`.
+
+    Like an attractor, it is told from others by identity, so that what is remembered about it refers to it alone.
+    """
 
     gap: Field
     description: str
@@ -44,6 +47,12 @@ class Target:
         if self.attractors or len(points) == 1:  # the surroundings of an attractor are never thin
             return bool((self.gap(points) <= 0).any())
         return bool(np.isfinite(first_entries(self.gap, points[None])[0]))
+
+
+@remembered
+def known_target(system: System, gap: Field, description: str, attractors: tuple[LimitSet, ...] = ()) -> Target:
+    """The same `Target` for the same question, so that a second method or call can build on the work of the first."""
+    return Target(gap, description, attractors)
 
 
 def _as_list(until: Any) -> Sequence[Any]:
@@ -118,11 +127,11 @@ def region(system: System, until: Any, eps: float, others: Sequence[LimitSet] = 
         gap = system.condition(until)
         if gap.constant is not None and gap.constant > 0:
             raise ValueError(f"the condition {until} never holds: it does not depend on the variables")
-        return Target((_on_circle(system, gap) if system.periods.any() else None) or gap, until)
+        return known_target(system, (_on_circle(system, gap) if system.periods.any() else None) or gap, until)
     places = tuple(dict.fromkeys(attractor(system, system.point(point, "until")) for point in _as_list(until)))
     gaps = (radius(system, place) - _arrival_radius(system, place, others, eps) for place in places)
     names = (describe(system, p) if isinstance(p, Cycle) else system.describe(p.position) for p in places)
-    return Target(minimum(gaps), f"arrival near {' or '.join(names)}", places)
+    return known_target(system, minimum(gaps), f"arrival near {' or '.join(names)}", places)
 
 
 def target(system: System, home: LimitSet, until: Any, eps: float) -> Target:

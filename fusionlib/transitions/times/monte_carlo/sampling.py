@@ -160,8 +160,7 @@ def simulated_time(
     cap = MAX_STEPS if max_steps is None else whole_number(max_steps, "max_steps")
     precision = None if precision is None else positive_number(precision, "precision")
     landmarks(system, home, goal)  # refuses a condition that holds nowhere
-    reached = require_reachable(system, goal, eps)
-    goal = goal if reached.gap == goal.gap else reached
+    goal = require_reachable(system, goal, eps)
     picture = reach(system, home, goal, eps)
     _require_whole(picture, goal)
     smooth = not thin_features(system) and all(
