@@ -19,6 +19,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 TITLES = {
     "regression_speed": "Regression: speed",
     "regression_accuracy": "Regression: accuracy",
+    "regression_botorch": "Regression: accuracy beside BoTorch",
     "regression_transport": "Regression: transport models and poor cheap levels",
     "transitions_speed": "Paths and passage times: speed",
     "hard_paths": "Paths: cycles, singular noise and weak damping",
@@ -45,7 +46,7 @@ def machine() -> str:
     models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
     processor = models[0] if models else platform.machine()
     memory = psutil.virtual_memory().total / 2**30
-    software = ", ".join(f"{name} {version}" for name, version in versions("smt", "mfmodeling").items())
+    software = ", ".join(f"{name} {version}" for name, version in versions("smt", "mfmodeling", "botorch").items())
     return f"Measured on {joblib.cpu_count()} cores of {processor}, {memory:.0f} GiB, {platform.system()}. {software}."
 
 

@@ -1,4 +1,4 @@
-"""Regression against stock emukit on GPy, SMT's MFK and the paper authors' `mfmodeling`, all on one thread.
+"""Regression against stock emukit on GPy, SMT's MFK, BoTorch and the paper authors' `mfmodeling`, all on one thread.
 
 NARGP fits use the same kernel, restarts and standardised data on both sides; emukit takes one output a level, so
 JET has the growth rate alone beneath it there. Its lower noise, which it pins by default, is freed as in the paper.
@@ -12,10 +12,8 @@ import tempfile
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import GPy
 import numpy as np
@@ -23,17 +21,14 @@ import pandas as pd
 from emukit.core import ContinuousParameter, ParameterSpace
 from emukit.experimental_design.acquisitions import IntegratedVarianceReduction
 from emukit.model_wrappers import GPyModelWrapper
-from emukit.multi_fidelity.convert_lists_to_array import convert_xy_lists_to_arrays
-from emukit.multi_fidelity.models.non_linear_multi_fidelity_model import NonLinearMultiFidelityModel
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, timed
+from benchmarks.peers import DEFAULTS, Levels, at_top, emukit_nargp
 from fusionlib import datasets, experiments
 from fusionlib.multifidelity import AR1, NARGP, MultiFidelityGP, load_model, scores, suggest, validate
 from fusionlib.multifidelity.data.scaling import Scaling
 from fusionlib.tables import read_table
-
-Levels = list[tuple[np.ndarray, np.ndarray]]
 
 
 def _standardised(experiment: experiments.Experiment, centre: bool) -> tuple[Levels, np.ndarray, np.ndarray]:
@@ -49,64 +44,13 @@ def _standardised(experiment: experiments.Experiment, centre: bool) -> tuple[Lev
     return [(inputs(x_low), y_low), (inputs(x), y)], inputs(x_test), y_test[:, 0]
 
 
-def _emukit(levels: Levels, restarts: int = 5, kernel: str = "rbf", free_noise: bool = False) -> Any:
-    inputs = levels[0][0].shape[1]
-
-    def part(columns: range) -> Any:
-        smooth, rough = (
-            kind(len(columns), active_dims=list(columns), ARD=True) for kind in (GPy.kern.RBF, GPy.kern.Exponential)
-        )
-        return smooth if kernel == "rbf" else smooth + rough
-
-    x = range(inputs)
-    f = range(inputs, inputs + 1)
-    np.random.seed(0)
-    data = convert_xy_lists_to_arrays(*map(list, zip(*levels, strict=True)))
-    model = NonLinearMultiFidelityModel(
-        *data, 2, [part(x), part(x) * part(f) + part(x)], optimization_restarts=restarts
-    )
-    if free_noise:
-        model.models[0].Gaussian_noise.unfix()
-    model.optimize()
-    return model
-
-
-def _at_top(x: np.ndarray) -> np.ndarray:
-    return np.column_stack([x, np.ones(len(x))])
-
-
-def _emukit_defaults(levels: Levels, x: np.ndarray) -> np.ndarray:
-    return _emukit(levels).predict(_at_top(x))[0]
-
-
-def _smt_defaults(levels: Levels, x: np.ndarray) -> np.ndarray:
-    from smt.applications.mfk import MFK
-
-    model = MFK(theta0=[0.01] * x.shape[1], print_global=False)
-    model.set_training_values(*levels[0], name=0)
-    model.set_training_values(*levels[1])
-    model.train()
-    model.predict_variances(x)
-    return model.predict_values(x)
-
-
-def _mfmodeling_defaults(levels: Levels, x: np.ndarray) -> np.ndarray:
-    import mfmodeling
-    import torch
-
-    torch.manual_seed(0)
-    model = mfmodeling.NARGP(data_list=levels)
-    model.optimize(verbose=False)
-    return model.predict(x)[0]
-
-
 def _r2(y: np.ndarray, mean: np.ndarray) -> float:
     return float(1 - np.mean((y - mean.ravel()) ** 2) / y.var())
 
 
 def _nargp_fit(job: str, levels: Levels, restarts: int, kernel: str, least: float) -> Row:
     ours, model = timed(lambda: NARGP(kernel=kernel, restarts=restarts).fit(levels))
-    theirs, peer = timed(lambda: _emukit(levels, restarts, kernel, free_noise=True))
+    theirs, peer = timed(lambda: emukit_nargp(levels, restarts, kernel, free_noise=True))
     mine = model.log_likelihood
     other = sum(float(gp.log_likelihood()) for gp in peer.models)
     met = theirs / ours >= least and mine >= other - 0.01
@@ -119,7 +63,7 @@ def _default_fit(name: str, experiment: experiments.Experiment) -> Row:
     ours, prediction = timed(lambda: MultiFidelityGP().fit(levels).predict(x), 3)
     seconds = []
     notes = []
-    for peer, run in {"emukit": _emukit_defaults, "SMT": _smt_defaults, "mfmodeling": _mfmodeling_defaults}.items():
+    for peer, run in DEFAULTS.items():
         try:
             time, mean = timed(partial(run, levels, x))
         except Exception as error:  # a peer that fails has no time
@@ -150,10 +94,10 @@ def _peak_gigabytes(function: Callable[[], object]) -> float:
 
 def _prediction() -> Iterator[Row]:
     levels, x, y = _standardised(experiments.one_dimensional(), centre=False)
-    peer = _emukit(levels, 10)
+    peer = emukit_nargp(levels, 10)
     many = np.linspace(x.min(), x.max(), 10_000)[:, None]
-    theirs, _ = timed(lambda: peer.predict(_at_top(many)))
-    peer_note = f"emukit {theirs:.1f} s, R² {_r2(y, peer.predict(_at_top(x))[0]):.4f}"
+    theirs, _ = timed(lambda: peer.predict(at_top(many)))
+    peer_note = f"emukit {theirs:.1f} s, R² {_r2(y, peer.predict(at_top(x))[0]):.4f}"
     for model in NARGP(restarts=10).fit(levels), MultiFidelityGP().fit(levels):
         name = type(model).__name__
         ours, _ = timed(partial(model.predict, many), 5)
@@ -198,8 +142,8 @@ def _in_a_loop() -> Iterator[Row]:
     points = _scan(1000, 2, 7)[0]
     levels = [(x_low, low[:, None]), (x, high[:, None])]
     default = MultiFidelityGP().fit(levels)
-    peer = _emukit(levels, restarts=1)
-    theirs = _per_call(lambda point: peer.predict(_at_top(point)), points[:100])
+    peer = emukit_nargp(levels, restarts=1)
+    theirs = _per_call(lambda point: peer.predict(at_top(point)), points[:100])
     for job, function, least in [
         ("`MultiFidelityGP.predict`", default.predict, 2),
         ("`MultiFidelityGP.gradient`", default.gradient, 1),
@@ -305,9 +249,8 @@ def measure() -> Iterator[Row]:
     }
     levels, x, _ = _standardised(paper["1-D"], centre=True)
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
-        for warm_up in _smt_defaults, _mfmodeling_defaults:
-            with suppress(ImportError):
-                warm_up([(a[::4], b[::4]) for a, b in levels], x[:2])
+        for warm_up in DEFAULTS.values():
+            warm_up([(a[::4], b[::4]) for a, b in levels], x[:2])
         suggest(MultiFidelityGP().fit(levels), candidates=x)
         with threadpool_limits(1):
             for name, experiment in paper.items():

@@ -141,3 +141,12 @@ def test_an_expression_cannot_run_code(tmp_path):
 def test_definitions_that_double_at_each_step_stay_small():
     definitions = {"d0": "x"} | {f"d{n + 1}": f"(d{n} + d{n})/2" for n in range(500)}
     assert model({"x": "-d500"}, definitions=definitions).jacobian([0.3]) == pytest.approx(-1)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_are_those_of_numpy_at_any_size(name):
+    random = np.random.default_rng(0)
+    angles = random.normal(size=20_000) * 10 ** random.uniform(-300, 20, 20_000)
+    angles = np.concatenate([angles, random.uniform(-1e6, 1e6, 20_000), np.pi / 2 * np.arange(-500, 500), [np.nan]])
+    found = model({"x": f"{name}(x)"}).drift(angles[:, None])[:, 0]
+    np.testing.assert_allclose(found, getattr(np, name)(angles), rtol=5e-16)

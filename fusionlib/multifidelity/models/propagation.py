@@ -46,6 +46,10 @@ class _Estimate(NamedTuple):
     def take(self, rows: np.ndarray) -> "_Estimate":
         return _Estimate(self.mean[rows], self.std[rows])
 
+    def put(self, rows: np.ndarray, other: "_Estimate") -> None:
+        self.mean[rows] = other.mean
+        self.std[rows] = other.std
+
 
 class Start(NamedTuple):
     """What the stages rest on at m points: the normal law of the k values beneath the first of them."""
@@ -78,47 +82,56 @@ def average(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance, each (m, outputs), of a new observation of the last stage.
 
-    With `plug_in`, each stage passes on its mean alone. Each run of `together` points gets the same rule, so that
-    their differences are smooth. Raises `Refused` if the two finest rules still disagree at some point.
+    With `plug_in`, each stage passes on its mean alone. Each run of `together` points, which lie close, gets the rule
+    of its first, so that their differences are smooth. Raises `Refused` if the two finest rules disagree at some point.
     """
     rules = _rules(dimensions=start.mean.shape[1] + sum(len(stage.outputs) for stage in stages[:-1]))
     exact_below = len(stages) == 1 and not start.std.any()
     if plug_in or exact_below:
         (best,) = _integrate(stages, start, [next(rules)])
+    elif together == 1:
+        best, _ = _refine(stages, start, rules)
     else:
-        best = _refine(stages, start, rules, together)
+        firsts, settled = _refine(stages, start.take(slice(None, None, together)), rules)
+        best = firsts.take(np.arange(len(start.x)) // together)
+        for rule, runs in settled:
+            rows = (together * runs[:, None] + np.arange(together)).ravel()
+            best.put(rows, *_integrate(stages, start.take(rows), [rule]))
     return best.mean, best.std**2
 
 
-def _refine(stages: Sequence[Stage], start: Start, rules: Iterator[_Rule], together: int) -> _Estimate:
-    """Take ever finer rules at each point until two agree."""
+def _refine(
+    stages: Sequence[Stage], start: Start, rules: Iterator[_Rule]
+) -> tuple[_Estimate, list[tuple[_Rule, np.ndarray]]]:
+    """Take ever finer rules at each point until two agree. Also returns each rule with the rows that settled on it."""
     # For a point or two, a pass costs more than its nodes do, so the first pass takes one rule in advance.
-    eager = len(start.x) <= _FEW_POINTS * together and start.mean.shape[1] == len(stages) == 1
-    coarse, best, *ahead = _integrate(stages, start, list(islice(rules, 3 if eager else 2)))
-    rows = np.flatnonzero(_disagree(coarse, best, _FIRST_STD_TOLERANCE, together))
+    eager = len(start.x) <= _FEW_POINTS and start.mean.shape[1] == len(stages) == 1
+    first_rules = list(islice(rules, 3 if eager else 2))
+    coarse, best, *ahead = _integrate(stages, start, first_rules)
+    unsettled = _disagree(coarse, best, _FIRST_STD_TOLERANCE)
+    settled = [(first_rules[1], np.flatnonzero(~unsettled))]
+    rows = np.flatnonzero(unsettled)
     while len(rows):
-        if ahead:
-            fine = ahead.pop().take(rows)
-        elif rule := next(rules, None):
-            (fine,) = _integrate(stages, start.take(rows), [rule])
-        else:
+        rule = first_rules[-1] if ahead else next(rules, None)
+        if rule is None:
             raise Refused(
                 f"the average over the lower levels' uncertainty did not settle to {TOLERANCE:.0%} of the std at the "
                 f"inputs {start.x[rows[0]].tolist()}; add lower-level rows near that point, or leave it out"
             )
-        coarse = best.take(rows)
-        best.mean[rows] = fine.mean
-        best.std[rows] = fine.std
-        rows = rows[_disagree(coarse, fine, TOLERANCE, together)]
-    return best
+        (fine,) = [ahead.pop().take(rows)] if ahead else _integrate(stages, start.take(rows), [rule])
+        unsettled = _disagree(best.take(rows), fine, TOLERANCE)
+        best.put(rows, fine)
+        settled.append((rule, rows[~unsettled]))
+        rows = rows[unsettled]
+    return best, [(rule, rows) for rule, rows in settled if len(rows)]
 
 
-def _disagree(coarse: _Estimate, fine: _Estimate, std_tolerance: float, together: int) -> np.ndarray:
-    """At each point, whether two estimates differ on any output, there or at a point that goes with it."""
+def _disagree(coarse: _Estimate, fine: _Estimate, std_tolerance: float) -> np.ndarray:
+    """At each point, whether two estimates differ on any output."""
     round_off = _ROUND_OFF * np.abs(fine.mean)
     on_mean = np.abs(fine.mean - coarse.mean) > TOLERANCE * fine.std + round_off
     on_std = np.abs(fine.std - coarse.std) > std_tolerance * fine.std + round_off
-    return (on_mean | on_std).reshape(-1, together * on_mean.shape[1]).any(axis=1).repeat(together)
+    return (on_mean | on_std).any(axis=1)
 
 
 def _integrate(stages: Sequence[Stage], start: Start, rules: list[_Rule]) -> list[_Estimate]:

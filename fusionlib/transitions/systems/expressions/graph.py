@@ -246,16 +246,29 @@ class Graph:
                     "the time t appears, and this method needs a steady model and condition; "
                     "passage_times and simulate take time"
                 )
-            register = {number: row for row, number in enumerate(order)}
-            nodes = [self._nodes[number] for number in order]
-            instructions = [
-                (OPERATIONS.index(node.operation), row, register[node.a], register[node.b])
-                for row, node in enumerate(nodes)
-                if node.operation in PARTIALS
-            ]
-            self._tapes[key] = Tape(
-                instructions=np.array(instructions, dtype=np.int64).reshape(-1, 4),
-                initial=np.array([node.value or 0.0 for node in nodes]),
-                outputs=np.array([register[number] for number in outputs], dtype=np.int64),
-            )
+            self._tapes[key] = _assembled({number: self._nodes[number] for number in order}, outputs)
         return self._tapes[key]
+
+
+def _assembled(nodes: dict[int, _Node], outputs: Sequence[int]) -> Tape:
+    """The tape of some nodes, operands first. Results share registers, so that these fit the processor's cache."""
+    steps = {number: node for number, node in nodes.items() if node.operation in PARTIALS}
+    given = [number for number in nodes if number not in steps]
+    register = {number: row for row, number in enumerate(given)}
+    initial = [nodes[number].value or 0.0 for number in given]
+    last_reader = {operand: number for number, node in steps.items() for operand in (node.a, node.b)}
+    last_reader |= dict.fromkeys([*given, *outputs], -1)  # which are kept
+    free: list[int] = []
+    instructions = []
+    for number, node in steps.items():
+        if not free:
+            free.append(len(initial))
+            initial.append(0.0)
+        register[number] = free.pop()  # never an operand's, or the loop over the points could not be vectorised
+        instructions.append((OPERATIONS.index(node.operation), register[number], register[node.a], register[node.b]))
+        free += [register[operand] for operand in {node.a, node.b} if last_reader[operand] == number]
+    return Tape(
+        instructions=np.array(instructions, dtype=np.int64).reshape(-1, 4),
+        initial=np.array(initial),
+        outputs=np.array([register[number] for number in outputs], dtype=np.int64),
+    )

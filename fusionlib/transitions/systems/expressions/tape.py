@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fusionlib.compiling import jit
 from fusionlib.transitions.systems.expressions.dispersion import dispersion
+from fusionlib.transitions.systems.expressions.sines import LARGEST_ANGLE, turned_sine
 
 Array = NDArray[np.float64]
 
@@ -85,6 +86,12 @@ def execute(instructions: NDArray[np.int64], registers: Array, lanes: int) -> No
         elif operation == MIN:
             for k in range(lanes):
                 registers[out, k] = np.minimum(registers[a, k], registers[b, k])
+        elif operation in (SIN, COS):
+            for k in range(lanes):
+                registers[out, k] = turned_sine(registers[a, k], operation == COS)
+            for k in range(lanes):
+                if abs(registers[a, k]) > LARGEST_ANGLE:
+                    registers[out, k] = _elementary(operation, registers[a, k], 0.0)
         elif operation in (RE_Z, IM_Z):
             dispersion(registers[a, :lanes], registers[b, :lanes], registers[out, :lanes], operation == IM_Z)
         else:

@@ -14,9 +14,33 @@ from fusionlib.errors import Refused
 from fusionlib.transitions.patience import check_patience
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.times.pde.plane.generator import Generator
+from fusionlib.transitions.times.pde.plane.stencils import REACH
 
 PIVOT_THRESHOLD = 1e-3  # keep to the diagonal unless it is this small: other pivots fill the factors in
 TINY = 1e-300  # stands for the rate out of a node that nothing leaves
+SMALLEST_PIECE = 48  # nodes: to cut further would cost more than it saves
+
+
+def _dissected(places: np.ndarray, nodes: np.ndarray) -> list[np.ndarray]:
+    """Some `nodes`, with their `places` (n, 2) on the mesh, in the order of George's nested dissection.
+
+    A band as wide as the stencils' reach cuts them in two, and comes after both halves, which are cut in turn.
+    The factors then fill in far less than under SuperLU's own orderings.
+    """
+    if len(nodes) <= SMALLEST_PIECE:
+        return [nodes]
+    offsets = places[nodes] - np.median(places[nodes], axis=0).astype(int)
+    bands = np.abs(offsets) <= REACH // 2
+    axis = bands.sum(axis=0).argmin()
+    halves = (nodes[~bands[:, axis] & (side * offsets[:, axis] > 0)] for side in (-1, 1))
+    return [*(piece for half in halves for piece in _dissected(places, half)), nodes[bands[:, axis]]]
+
+
+def _elimination_order(generator: Generator) -> np.ndarray:
+    """The numbers of all the nodes. Those along the seam of an angle join its two ends, so they come last."""
+    places = np.argwhere(generator.active)
+    seam = ((places < REACH) & [axis.span.periodic for axis in generator.mesh.axes]).any(axis=1)
+    return np.concatenate([*_dissected(places, np.flatnonzero(~seam)), np.flatnonzero(seam)])
 
 
 def _stays(rates: Array, exits: Array) -> Array:
@@ -57,8 +81,8 @@ class Chain:
         firsts = np.sort(np.unique(nodes, return_index=True)[1])
         self.wells = firsts[nodes[firsts] >= 0]
         self._anchors = nodes[self.wells]
-        self._others = np.ones(len(generator.losses), bool)
-        self._others[self._anchors] = False
+        order = _elimination_order(generator)
+        self._others = order[~np.isin(order, self._anchors)]
 
         columns = np.column_stack([generator.matrix[:, self._anchors].toarray(), generator.arrivals, generator.losses])
         if restarts is not None and len(self.wells):
@@ -78,9 +102,7 @@ class Chain:
         self._scale = 1 / np.maximum(np.abs(inner.diagonal()), TINY)
         scaled = (sparse.diags(-self._scale) @ inner).tocsc()
         try:
-            self._factors = splu(
-                scaled, "MMD_AT_PLUS_A", diag_pivot_thresh=PIVOT_THRESHOLD, options={"SymmetricMode": True}
-            )
+            self._factors = splu(scaled, "NATURAL", diag_pivot_thresh=PIVOT_THRESHOLD, options={"SymmetricMode": True})
         except RuntimeError as singular:  # SuperLU's word for it
             raise Refused(
                 "the PDE is singular: there are places that neither drift nor noise leads out of"
