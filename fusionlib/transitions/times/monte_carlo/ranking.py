@@ -2,7 +2,8 @@
 
 It is V, extrapolated from the nearby part of a most probable path, less a penalty for straying from that path.
 From or through a cycle, where there may be a whole family of such paths, it is the whitened distance from the
-attractor. It sets only the cost: a poor score widens the interval but does not move the mean.
+attractor, which counts for more on the side of a threshold. It sets only the cost: a poor score widens the interval but
+does not move the mean.
 """
 
 import math
@@ -15,7 +16,7 @@ import numpy as np
 from fusionlib.errors import Refused
 from fusionlib.transitions.dynamics.equilibria import FixedPoint
 from fusionlib.transitions.dynamics.exits import Exit
-from fusionlib.transitions.dynamics.fates import LimitSet
+from fusionlib.transitions.dynamics.fates import LimitSet, outline
 from fusionlib.transitions.paths.path import Path
 from fusionlib.transitions.paths.routes import rough_barrier, rough_threshold_barrier, saddle_paths, threshold_paths
 from fusionlib.transitions.systems.expressions.fields import Field, dot, maximum
@@ -29,7 +30,7 @@ STRAYING = 0.3  # the penalty: at 1 the runs that stray, yet arrive, are too few
 STATIONS = np.linspace(0.02, 0.999, 24)  # shares of a path's length at which V is expanded; each adds to a step's cost
 CLEARLY_LOWER = 0.999  # of the lowest barrier; a path to the threshold that costs more goes over the saddle
 LEAST_VARIANCE = 1e-9  # of the linear theory's: less means that none was measured
-SHARPNESS = 2  # r²/2V at the end of a path, at least; with less, stations far ahead would outbid the nearest
+SHARPNESS = 100  # r²/2V at the end of a path, at least: the nearest station then wins, even in a flat well
 RIVAL = 12  # in units of ε: a route that costs this much more than the best carries nothing
 
 
@@ -109,12 +110,20 @@ def _score_along(paths: Sequence[Path], frame: Whitened) -> Field:
     return value - nearness - STRAYING * straying
 
 
+def _distance(system: System, home: LimitSet, threshold: Field | None) -> Field:
+    """The whitened radius, doubled at a threshold. Else runs would be spent on the side where V rises more slowly."""
+    if not threshold:
+        return radius(system, home)
+    remaining = threshold.apply("max", 0) / float(threshold(outline(home)).mean())
+    return 2 * radius(system, home) / (remaining + 1)
+
+
 def ranking(
     system: System, home: LimitSet, covariance: Array, ways: Sequence[Way], threshold: Field | None, eps: float
 ) -> Ranking:
     """How to rank runs from `home` through some `ways`, or to where the field `threshold` is not positive."""
     if not isinstance(home, FixedPoint):
-        return Ranking(radius(system, home), guided=False, barrier=math.nan)
+        return Ranking(_distance(system, home, threshold), guided=False, barrier=math.nan)
     *barriers, direct = _barriers(system, home, ways, threshold)
     lowest = float(np.fmin.reduce([*barriers, direct]))
     rivals = [way for way, barrier in zip(ways, barriers, strict=True) if not barrier > lowest + RIVAL * eps]
@@ -123,4 +132,4 @@ def ranking(
     if paths := _guiding_paths(system, home, rivals, threshold):
         return Ranking(_score_along(paths, _frame(system, home, covariance)), guided=True, barrier=lowest)
     known = not np.isnan([*barriers, direct]).any()
-    return Ranking(radius(system, home), guided=False, barrier=lowest if known else math.nan)
+    return Ranking(_distance(system, home, threshold), guided=False, barrier=lowest if known else math.nan)
