@@ -3,6 +3,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 from fusionlib import transitions as tr
+from fusionlib.transitions.systems.elimination import solved
 from tests.transitions.models import model, rescaled
 
 
@@ -94,3 +95,13 @@ def test_the_cheapest_way_to_h_mode_swings_through_the_mirror_copy():
     action = np.trapezoid(np.sum((curve(times, 1).T - drift) ** 2, axis=0) / 2, times)
     assert path.action == pytest.approx(action, rel=1e-6)
     assert action < 0.0361
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 20])
+def test_small_systems_are_solved_as_lapack_solves_them(size):
+    random = np.random.default_rng(size)
+    matrices = random.normal(size=(50, size, size))
+    matrices[:, 0, 0] *= size == 1  # so that rows must be exchanged
+    right = random.normal(size=(50, size, 2))
+    np.testing.assert_allclose(solved(matrices, right, np.nan), np.linalg.solve(matrices, right), rtol=1e-7)
+    assert np.isnan(solved(0 * matrices, right, np.nan)).all()

@@ -1,7 +1,6 @@
 """`passage_times`, and `simulate` with the time t."""
 
 import math
-
 import subprocess
 import sys
 

@@ -72,7 +72,7 @@ def depths(system: System) -> list[Field]:
     fields = []
     for k in sorted(k for k in distinct if np.isfinite(changes[:, k]).any()):
         ratio = inner[k] / float(changes[:, k].min())
-        fields.append(ratio.apply("sign") * (ratio.apply("abs") + (ratio * ratio + 1).sqrt()).apply("log"))
+        fields.append(ratio.apply("sign") * (abs(ratio) + (ratio * ratio + 1).sqrt()).apply("log"))
     if len(fields) > MOST_LAYERS:
         raise Refused(f"the drift and the noise have {len(fields)} thin features, past the limit of {MOST_LAYERS}")
     return fields

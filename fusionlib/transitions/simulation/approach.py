@@ -78,7 +78,7 @@ def _distance(system: System, face: Field, eps: float) -> Field:
 def _closing_time(system: System, face: Field) -> Field:
     """Half the time in which the drift could close the gap, with the gap's sign."""
     speed = face.along(system.drift_fields)
-    return face / (2 * speed.apply("max", -speed) + TINY)
+    return face / (2 * abs(speed) + TINY)
 
 
 def _safe_step(system: System, part: Field, eps: float, pace: Pace) -> Field:
@@ -90,7 +90,7 @@ def _safe_step(system: System, part: Field, eps: float, pace: Pace) -> Field:
 
     def by_noise(face: Field) -> Field:
         distance = _distance(system, face, eps)
-        return CAUTION * distance * distance.apply("max", -distance)
+        return CAUTION * distance * abs(distance)
 
     noise_step = _over_faces(part, by_noise) + SHORTEST * pace.longest
     if flat and eps > 0 and variance.constant is None:  # it is exact for a step over which the noise hardly changes
@@ -106,7 +106,7 @@ def _hidden_faces(system: System, gap: Field) -> list[Field]:
     if all(map(_is_flat, alternatives(gap))):
         return []
     found = dict(filter(None, (gauge([gap], feature) for feature in features_on(system, [gap], chords(system)))))
-    return [part.apply("abs") + width for part, width in found.items()]
+    return [abs(part) + width for part, width in found.items()]
 
 
 def approach(system: System, goal: Target, eps: float, pace: Pace) -> Approach:

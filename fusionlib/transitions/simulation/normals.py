@@ -46,6 +46,9 @@ def fill_with_normals(out: Array, count: int, random: np.random.Generator) -> No
         bits = np.int64(random.random() * 2.0**53)
         for k in range(PER_DRAW):
             out[np.uint64(PER_DRAW * draw + k)] = VALUES[np.uint64((bits >> (BITS * k)) & (SLICES - 1))]
-    for k in range(count):
+    tails = 0
+    for k in range(count):  # which is vectorised, and most often spares the next loop
+        tails += abs(out[k]) > TAIL
+    for k in range(count if tails else 0):
         if abs(out[k]) > TAIL:
             out[k] = math.copysign(_from_tail(random), out[k])

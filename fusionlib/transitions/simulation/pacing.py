@@ -53,10 +53,6 @@ def variance_of(system: System, field: Field) -> Field:
     return dot(kicks, kicks)
 
 
-def _size(field: Field) -> Field:
-    return field.apply("max", -field)  # which, unlike abs, is vectorised
-
-
 def _local_rate(system: System, eps: float, watched: Sequence[Field]) -> Field:
     """About the Jacobian's largest eigenvalue, from two traces, or the rate at which any sine or cosine turns."""
     jacobian = [drift.partials() for drift in system.drift_fields]
@@ -64,10 +60,10 @@ def _local_rate(system: System, eps: float, watched: Sequence[Field]) -> Field:
     products = [dot(row, column) for row, column in zip(jacobian, zip(*jacobian, strict=True), strict=True)]
     square = dot([1.0] * system.dimension, products)
     # The eigenvalues −1 ± i cancel in the trace of the square, but not in the trace.
-    rates = [maximum([_size(square), trace * trace * (1 / system.dimension)]).sqrt()]
+    rates = [maximum([abs(square), trace * trace * (1 / system.dimension)]).sqrt()]
     for part in parts([*coefficients(system), *watched]):
         for phase in (*part.operands("sin"), *part.operands("cos")):
-            rates += [_size(phase.along(system.drift_fields)), eps * variance_of(system, phase)]
+            rates += [abs(phase.along(system.drift_fields)), eps * variance_of(system, phase)]
     return maximum(dict.fromkeys(rates))
 
 
@@ -120,10 +116,10 @@ def _feature_steps(system: System, eps: float, pace: Pace) -> list[Field]:
             variances[part] = min(math.sqrt(across.min() * across.max()), variances.get(part, math.inf))
     steps = []
     for part, (for_noise, for_drift) in widths.items():
-        clearance = (_size(part) - for_drift).apply("max", 0)
+        clearance = (abs(part) - for_drift).apply("max", 0)
         room = (min(CAUTION, pace.share / 2) * clearance * clearance).apply("max", pace.share / 2 * for_noise**2)
         steps.append(room / (eps * variance_of(system, part).apply("max", variances[part]) + TINY))
-        steps.append(min(pace.share, 0.5) * (_size(part) + for_drift) / (_size(part.along(system.drift_fields)) + TINY))
+        steps.append(min(pace.share, 0.5) * (abs(part) + for_drift) / (abs(part.along(system.drift_fields)) + TINY))
     return steps
 
 

@@ -108,7 +108,7 @@ def _step(
     for row in range(d):
         output = tape.outputs[row]
         for k in range(lanes):
-            predicted = new[row, k]
+            predicted = registers[row, k]  # to read it from `new` would keep this loop from being vectorised
             corrected = (x[row, k] + predicted + h[k] * registers[output, k]) / 2
             # The model may be undefined at a prediction that has arrived. One that has not diverges a step later.
             new[row, k] = corrected if abs(corrected) < np.inf else predicted
@@ -246,9 +246,10 @@ def run_until(
             for k in range(lanes):
                 sizes[k] += abs(x[row, k])
         events = 0
+        due = reading or (refill and clock >= stops.max_steps)
         for k in range(lanes):
             clear = 2 * gaps[k] * last_gaps[k] > NEVER_TOUCHES * h[k]
-            eventful[k] = refill | (not (clear & (elapsed[k] < limit[k]) & (sizes[k] < RUNAWAY)))
+            eventful[k] = due | (not (clear & (elapsed[k] < limit[k]) & (sizes[k] < RUNAWAY)))
             events += eventful[k]
 
         for k in range(lanes - 1 if events else -1, -1, -1):

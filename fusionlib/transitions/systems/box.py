@@ -60,7 +60,8 @@ class Box(Frozen):
 
     def length(self, vectors: ArrayLike) -> Array:
         """The length of vectors (..., d)."""
-        return np.linalg.norm(np.divide(vectors, self.width), axis=-1)
+        scaled = np.divide(vectors, self.width)
+        return np.sqrt(np.einsum("...i,...i", scaled, scaled))
 
     def distance(self, a: ArrayLike, b: ArrayLike) -> Array:
         """The distance between points (..., d), the short way round."""

@@ -158,8 +158,5 @@ def longest_step(system: System) -> Field:
     widths: dict[Field, float] = {}
     for part, width in filter(None, (gauge(coefficients(system), feature) for feature in thin_features(system))):
         widths[part] = min(width, widths.get(part, np.inf))
-    steps = [
-        (part.apply("abs") + width) / (2 * part.along(system.drift_fields).apply("abs"))
-        for part, width in widths.items()
-    ]
+    steps = [(abs(part) + width) / (2 * abs(part.along(system.drift_fields))) for part, width in widths.items()]
     return minimum(steps) if steps else system.constant(np.inf)

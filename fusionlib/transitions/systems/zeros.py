@@ -9,6 +9,7 @@ import numpy as np
 
 from fusionlib.errors import Refused
 from fusionlib.transitions.systems.box import Box
+from fusionlib.transitions.systems.elimination import solved
 from fusionlib.transitions.systems.expressions.fields import Function
 from fusionlib.transitions.systems.expressions.tape import Array
 
@@ -18,6 +19,7 @@ SETTLED = 1e-11  # Newton's last step
 LONGEST_STEP = 0.25
 FARTHEST = 5  # from its start, beyond which an iteration is given up
 ITERATIONS = 100  # far from a cubic's zeros, each step gains only a third
+NUDGE = 1e-9  # of the typical rate: what a singular Jacobian is given in its flat direction
 
 MAX_ZEROS = 1000  # in the box; as many again are kept beside it
 ROUNDS = 8
@@ -48,11 +50,8 @@ class ZeroFinder:
 
     def step(self, points: Array) -> Array:
         """Newton's step from points (m, d), in units of the box. A singular Jacobian is nudged."""
-        nudge = self.typical_rate * np.eye(points.shape[-1])
-        jacobian = np.nan_to_num(self.scaled_jacobian(points), posinf=0, neginf=0) + 1e-30 * nudge
-        jacobian[np.linalg.slogdet(jacobian).sign == 0] += 1e-9 * nudge
         speeds = (self.drift(points) / self.box.width)[..., None]
-        return np.asarray(-np.linalg.solve(jacobian, speeds)[..., 0], dtype=float)
+        return -solved(self.scaled_jacobian(points), speeds, NUDGE * self.typical_rate)[..., 0]
 
     @np.errstate(all="ignore")
     def newton(self, starts: Array) -> Array:
@@ -63,17 +62,20 @@ class ZeroFinder:
         reach = np.full(len(points), LONGEST_STEP)
         active = np.arange(len(points))
         for _ in range(ITERATIONS):
-            step = self.step(points[active])
-            length = np.linalg.norm(step, axis=1)
-            trial = points[active] + box.width * step * np.minimum(1, reach[active] / length)[:, None]
+            step = self.step(points) * box.width
+            length = box.length(step)
+            trial = points + step * np.minimum(1, reach / length)[:, None]
             speed = box.length(self.drift(trial))
             defined = np.isfinite(speed)
-            points[active[defined]] = trial[defined]
-            reach[active] = np.where(defined, np.minimum(2 * reach[active], LONGEST_STEP), reach[active] / 4)
+            points = np.where(defined[:, None], trial, points)
+            reach = np.where(defined, np.minimum(2 * reach, LONGEST_STEP), reach / 4)
             settled = (length < SETTLED) & (speed < SAME_POINT * self.typical_rate)
-            roots[active[settled]] = points[active[settled]]
-            hopeful = np.isfinite(length) & (box.length(points[active] - starts[active]) < FARTHEST)
-            active = active[~settled & hopeful]
+            going = ~settled & np.isfinite(length) & (box.length(points - starts[active]) < FARTHEST)
+            if not going.all():
+                roots[active[settled]] = points[settled]
+                active = active[going]
+                points = points[going]
+                reach = reach[going]
             if not len(active):
                 break
         return np.where(np.abs(roots) < 1e-14 * box.width, 0.0, roots)  # round-off would break a symmetry

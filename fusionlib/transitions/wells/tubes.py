@@ -67,7 +67,7 @@ class Tube:
             axes = np.linalg.svd(half[:, None])[0].T
             offsets = offsets_from(self.system, (first + last + 4 * middle) / 6)
             along, *across = (dot(row, offsets) for row in axes @ whiten)
-            beyond = (along.apply("abs") - float(np.linalg.norm(half))).apply("max", 0)
+            beyond = (abs(along) - float(np.linalg.norm(half))).apply("max", 0)
             squares.append(dot([beyond, *across], [beyond, *across]))
         return minimum(squares).sqrt()
 

@@ -13,6 +13,7 @@ import numpy as np
 from fusionlib.transitions.dynamics.fates import LimitSet
 from fusionlib.transitions.paths.solver.curves import DEGREE, GAUSS, SLOPES, VALUES, WEIGHTS, Curve
 from fusionlib.transitions.paths.solver.ends import End, departure, well_shape
+from fusionlib.transitions.systems.elimination import solved
 from fusionlib.transitions.systems.expressions.fields import Function, compiled
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.system import System, remembered
@@ -81,10 +82,9 @@ class Problem:
 
     def _inverse(self, diffusion: Array) -> Array:
         units = np.outer(self.system.width, self.system.width)
-        try:
-            return np.linalg.inv((diffusion + self.trace * self.even_noise) / units) / units
-        except np.linalg.LinAlgError:
-            return np.full_like(diffusion, np.nan)
+        matrices = ((diffusion + self.trace * self.even_noise) / units).reshape(-1, *units.shape)
+        identities = np.zeros_like(matrices) + np.eye(len(units))
+        return solved(matrices, identities, np.nan).reshape(diffusion.shape) / units
 
     def weakest_noise(self, points: Array) -> Array:
         """The model's noise at points (n, d) in its weakest direction, as a share of `even_noise`."""

@@ -52,6 +52,9 @@ class Field:
     def _like(self, other: "Field | float") -> "Field":
         return other if isinstance(other, Field) else replace(self, node=self.graph.constant(other))
 
+    def __abs__(self) -> "Field":
+        return self.apply("abs")
+
     def __add__(self, other: "Field | float") -> "Field":
         return self.apply("add", other)
 

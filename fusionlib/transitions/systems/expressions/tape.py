@@ -40,7 +40,6 @@ def _elementary(operation: int, a: float, b: float) -> float:
     if operation == EXP: return math.exp(a)
     if operation == POW: return a**b
     if operation == LOG: return np.log(a)
-    if operation == ABS: return abs(a)
     if operation == SIGN: return np.sign(a)
     if operation == SIN: return math.sin(a)
     if operation == COS: return math.cos(a)
@@ -80,6 +79,9 @@ def execute(instructions: NDArray[np.int64], registers: Array, lanes: int) -> No
         elif operation == SQRT:
             for k in range(lanes):
                 registers[out, k] = np.sqrt(registers[a, k])
+        elif operation == ABS:
+            for k in range(lanes):
+                registers[out, k] = abs(registers[a, k])
         elif operation == MAX:
             for k in range(lanes):
                 registers[out, k] = np.maximum(registers[a, k], registers[b, k])
