@@ -117,10 +117,6 @@ class Scaling(Frozen):
             columns[field.name] = getattr(self, field.name)
         return columns
 
-    def first(self, count: int) -> "Scaling":
-        """The scaling of the first `count` columns."""
-        return Scaling(*(getattr(self, field.name)[:count] for field in fields(self)))
-
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """The scaled form of `values` (..., d)."""
         result = np.array(values, float, order="C")

@@ -135,7 +135,9 @@ class Chain(Model):
 
     def _scales(self, x: np.ndarray) -> np.ndarray:
         scalings = [stage.outputs[0].processes[0].member.space.features for stage in self.stages]
-        return np.min([scaling.first(x.shape[1]).stretch(x) for scaling in scalings], axis=0)
+        inputs = x.shape[1]
+        padded = (np.hstack([x, np.zeros((len(x), len(scaling.scale) - inputs))]) for scaling in scalings)
+        return np.minimum.reduce([scaling.stretch(z)[:, :inputs] for scaling, z in zip(scalings, padded, strict=True)])
 
     def _nonnegative(self, level: int) -> np.ndarray:
         return np.array([output.nonnegative for output in self.stages[level].outputs])

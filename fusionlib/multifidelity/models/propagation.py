@@ -57,11 +57,12 @@ class Start(NamedTuple):
     x: np.ndarray  # (m, d)
     mean: np.ndarray  # (m, k)
     std: np.ndarray  # (m, k)
-    base: np.ndarray | None = None  # (m, k′): beneath the stage whose law it is, if it is a stage's
+    correlations: np.ndarray | None = None  # (k, m, n): of its errors with those at the first stage's anchors, if any
 
     def take(self, rows: np.ndarray | slice) -> "Start":
         """The start at only these points."""
-        return Start(self.x[rows], self.mean[rows], self.std[rows], None if self.base is None else self.base[rows])
+        correlations = None if self.correlations is None else np.ascontiguousarray(self.correlations[:, rows])
+        return Start(self.x[rows], self.mean[rows], self.std[rows], correlations)
 
 
 def propagate(
@@ -74,7 +75,10 @@ def propagate(
     mean, variance = _passed_up(stages, 0, x, base[None], NO_DOUBT)
     if len(stages) == 1:
         return mean[0], variance[0]
-    return average(stages[1:], Start(x, mean[0], np.sqrt(variance[0]), base), plug_in=plug_in, together=together)
+    anchors = stages[1].anchors
+    correlations = anchors.correlations(np.concatenate([x, base], axis=1)) if anchors else None
+    start = Start(x, mean[0], np.sqrt(variance[0]), correlations)
+    return average(stages[1:], start, plug_in=plug_in, together=together)
 
 
 def average(
@@ -156,24 +160,25 @@ def _integrate(stages: Sequence[Stage], start: Start, rules: list[_Rule]) -> lis
 
 def _at_nodes(stages: Sequence[Stage], start: Start, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The last stage's moments (nodes, m, outputs), with each lower output as many stds off its mean as a node says."""
-    x, mean, std, base = start
+    x, mean, std, correlations = start
+    whole_std = std
     shape = (len(nodes), len(x), -1)
     offsets = nodes[:, None, :].repeat(len(x), axis=1)
     for number, stage in enumerate(stages):
         own = np.ascontiguousarray(offsets[..., : mean.shape[-1]])
         below = mean + std * own
-        doubt = NO_DOUBT
-        if stage.anchors and base is not None:
-            beneath = np.concatenate([x, base], axis=1)
-            whole_std = stage.anchors.std_at(beneath).T if number else std
-            doubt = Doubt(std.copy(), own, stage.anchors.correlations(beneath), whole_std.copy())
+        doubt = NO_DOUBT if correlations is None else Doubt(std.copy(), own, correlations, whole_std.copy())
         means, variances = _passed_up(stages, number, x, below, doubt)
         if number + 1 < len(stages):  # from here on, each node of each point is a point of its own
             x = np.tile(x, (len(below), 1))
             offsets = offsets[..., mean.shape[-1] :].reshape(1, len(x), -1)
             mean = means.reshape(len(x), -1)
             std = np.sqrt(variances).reshape(len(x), -1)
-            base = below.reshape(len(x), -1)
+            correlations = None
+            if anchors := stages[number + 1].anchors:
+                beneath = np.concatenate([x, below.reshape(len(x), -1)], axis=1)
+                correlations = anchors.correlations(beneath)
+                whole_std = anchors.std_at(beneath).T
     return means.reshape(shape), variances.reshape(shape)
 
 
