@@ -33,6 +33,11 @@ def test_the_best_answer_is_returned_with_its_check():
     assert (time.value, time.error, time.method, time.checks[0].method) == (100, 0.1, "pde", "asymptotic")
 
 
+def test_a_loose_check_is_enough_only_if_it_lands_close():
+    assert len(choose(pde=(100, 0.1), asymptotic=(95, 30), simulation=AssertionError("it is confirmed")).checks) == 1
+    assert len(choose(pde=(100, 0.1), asymptotic=(80, 30), simulation=(101, 5)).checks) == 2
+
+
 def test_answers_that_disagree_are_both_given_and_refused():
     with pytest.raises(tr.Refused, match=r"100 ± 0.1 by pde, and 60 ± 5 by asymptotic"):
         choose(pde=(100, 0.1), asymptotic=(60, 5))

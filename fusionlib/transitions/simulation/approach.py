@@ -115,9 +115,11 @@ def approach(system: System, goal: Target, eps: float, pace: Pace) -> Approach:
     if rates := [place.slowest_rate for place in goal.attractors if isinstance(place, Cycle)]:
         # A cycle's whitened radius is dear to differentiate, but on average its variance is twice this rate.
         return Approach(goal.gap * (1 / math.sqrt(2 * eps * min(rates))), longest)
+    if goal.attractors:  # whose surroundings are never thin, and whose gap is a distance already
+        return Approach(
+            _over_faces(goal.gap, lambda face: face / (eps * variance_of(system, face) + TINY).sqrt()), longest
+        )
     distance = _over_faces(goal.gap, lambda face: _distance(system, face, eps))
-    if goal.attractors:  # whose surroundings are never thin
-        return Approach(distance, longest)
     faces = [*alternatives(goal.gap), *_hidden_faces(system, goal.gap)]
     return Approach(distance, minimum(_safe_step(system, face, eps, pace) for face in faces))
 

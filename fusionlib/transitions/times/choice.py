@@ -8,10 +8,12 @@ from fusionlib.transitions.patience import OutOfPatience, patience
 from fusionlib.transitions.times.result import PassageTime
 
 TRUSTWORTHY = 0.1  # relative error: with such an answer in hand, the other methods are only checks
-SHARP_CHECK = 0.2  # relative error: after a looser check, the next method is tried too
+SHARP_CHECK = 0.2  # relative error: after a looser check, the next method is tried too,
+CLOSE = 0.1  # unless the check has come this near to the answer
 USEFUL = 0.5  # relative error: a looser answer is neither returned nor a check
 CHECK_SECONDS = 5.0
 CHECK_PRECISION = 0.1  # of a simulation that is only a check
+DIRECT_STEPS = 2e7  # that a simulation may spend on precision: a second or two
 DISAGREEMENT = 3  # summed errors between two answers, at which both are refused
 TENSION = 2  # summed errors, from which the error is widened to reach the other answer
 
@@ -21,6 +23,11 @@ Solver = Callable[[str, bool], PassageTime]
 
 def _relative_error(time: PassageTime) -> float:
     return time.error / time.value
+
+
+def _is_confirmed(answers: list[PassageTime]) -> bool:
+    best, *checks = sorted(answers, key=_relative_error)
+    return any(_relative_error(check) <= SHARP_CHECK or abs(check.value / best.value - 1) <= CLOSE for check in checks)
 
 
 def _reconciled(best: PassageTime, other: PassageTime) -> PassageTime:
@@ -55,14 +62,11 @@ def checked_time(solve: Solver, methods: Sequence[str]) -> PassageTime:
                     f"{method}: the error, {_relative_error(time):.0%}, is too large for the answer to be of use"
                 )
 
-    def count(bound: float) -> int:
-        return sum(_relative_error(time) <= bound for time in answers)
-
-    while waiting and not count(TRUSTWORTHY):
+    while waiting and not any(_relative_error(time) <= TRUSTWORTHY for time in answers):
         attempt(as_check=False)
     try:
         with patience(CHECK_SECONDS):
-            while waiting and count(SHARP_CHECK) < 2:
+            while waiting and not _is_confirmed(answers):
                 attempt(as_check=True)
     except OutOfPatience:
         notes.append(f"{methods[-len(waiting) - 1]}: stopped after {CHECK_SECONDS:g} s of checking")

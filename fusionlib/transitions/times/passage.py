@@ -8,7 +8,7 @@ from fusionlib.results import FrozenDict
 from fusionlib.transitions.dynamics.basins import attractor
 from fusionlib.transitions.systems.system import System
 from fusionlib.transitions.times.asymptotic.chain import asymptotic_time
-from fusionlib.transitions.times.choice import CHECK_PRECISION, checked_time
+from fusionlib.transitions.times.choice import CHECK_PRECISION, DIRECT_STEPS, checked_time
 from fusionlib.transitions.times.monte_carlo.sampling import simulated_time
 from fusionlib.transitions.times.pde.mean_time import check_finite, pde_time
 from fusionlib.transitions.times.result import PassageTime
@@ -46,7 +46,7 @@ def mean_passage_time(
         seed: For simulation.
         jobs: The number of workers for simulation; −1 takes all cores. It does not change the result.
         options: For simulation. `precision` is the relative half-width of the 95% interval: by default 0.015, or 0.08
-            with splitting; where that is very dear, up to 0.08 and 0.25.
+            with splitting; where that is dear, up to 0.08 and 0.25. "auto" settles for less sooner.
             `splitting` says whether to use multilevel splitting: by default, where passages are rare.
             `max_steps` caps one run; if any run hits it, the refusal says how many did.
 
@@ -72,6 +72,8 @@ def mean_passage_time(
     home = attractor(system, start)
     goal = target(system, home, until, eps)
     check_finite(system, home, goal, eps)
+    if method == "auto":
+        options |= {"direct_steps": DIRECT_STEPS}
 
     def solve(method: str, as_check: bool = False) -> PassageTime:
         if method == "simulation":

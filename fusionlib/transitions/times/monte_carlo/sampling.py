@@ -154,8 +154,12 @@ def simulated_time(
     splitting: bool | None = None,
     max_steps: int | None = None,
     jobs: int = -1,
+    direct_steps: float = AFFORDABLE,
 ) -> Estimate:
-    """The mean time from `home` to `goal` at the noise strength `eps`. See `mean_passage_time` for the options."""
+    """The mean time from `home` to `goal` at the noise strength `eps`. See `mean_passage_time` for the options.
+
+    Without a `precision`, direct runs settle for what about `direct_steps` give.
+    """
     random = np.random.default_rng(whole_number(seed, "seed", least=0))
     cap = MAX_STEPS if max_steps is None else whole_number(max_steps, "max_steps")
     precision = None if precision is None else positive_number(precision, "precision")
@@ -196,7 +200,7 @@ def simulated_time(
     else:
         steps = pilot.runs.steps.sum() / np.sum(pilot.runs.outcomes == ARRIVED)
         wanted = precision or float(
-            np.clip(2 * math.sqrt(steps / AFFORDABLE), DIRECT_PRECISION, SPLITTING_PRECISIONS[0])
+            np.clip(2 * math.sqrt(steps / direct_steps), DIRECT_PRECISION, SPLITTING_PRECISIONS[0])
         )
         method = _direct_method(system, home, goal, eps, pilot, wanted, max_steps or max(cap, LONGEST_RUN * steps))
         found = _checked_estimate(method, bias_share, wanted, precision or SPLITTING_PRECISIONS[0], random, jobs)
