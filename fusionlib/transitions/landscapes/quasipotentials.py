@@ -55,7 +55,7 @@ def quasipotential(
             except that a cycle is by default solved until the region inside it is filled.
         tolerance: The greatest relative error, by the solver's own estimate: 5e-3 for the PINN, 1e-3 for the grid.
         seed: Of the PINN's first weights and its points.
-        width: Of the PINN's three hidden layers. By default 14, and 20 if that fails.
+        width: Of the PINN's three hidden layers. By default 14, and 20 if that narrowly fails.
         points: About how many the PINN trains on at once. By default 200, 1,500 or 3,000, for 1, 2 or 3 variables.
         rounds: Of the PINN's fine training, at 30 steps each. By default it stops at a tenth of the tolerance.
 

@@ -3,7 +3,7 @@
 That action is an upper bound on the true V, and is second order in the network's error. So it can check the network.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +17,14 @@ from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.wells.whitening import Whitened
 
 ARRIVED = 1e-4  # the share of the top below which V is quadratic, and gives the rest of the action
+STALLED = 1e-2  # below this share, the network's error may be as large as V, and hold a path in a false dip
 ACCURACY = 1e-5  # relative, of the integration: well below the network's error
 STRAY = 0.05  # a path has strayed once its action exceeds V by this share of the top
 LEEWAY = 0.5  # or once it is this much further out than any cell
 BRAKE_POWER = 16  # strays are halted further out still, so sharply that no other path feels it
 HORIZON = 40  # e-foldings of the slowest rate: ample to leave a saddle and to reach the attractor
 LEG = 80  # the paths share their steps, so after this many, those that are done are left behind
-MAX_LEGS = 50  # bounds the work on a stiff model
+MAX_LEGS = 25  # bounds the work on a stiff model
 
 APPROACHES = 30  # starts around a saddle, for each variable
 HOP_LENGTHS = (0.01, 0.3)  # a short hop costs little, but from a long one a path strays less
@@ -98,7 +99,26 @@ class TrainedWell:
             if solver.status != "running" or not moving.any():
                 break
         history = np.array(states)
-        return Descents(np.array(times), points=history[..., :d], spent=history[..., d], actions=actions)
+        descents = Descents(np.array(times), points=history[..., :d], spent=history[..., d], actions=actions)
+        stalled = moving & (values < STALLED * top)
+        return self._led_home(descents, stalled) if stalled.any() and self.network.weights.any() else descents
+
+    def _led_home(self, descents: Descents, stalled: np.ndarray) -> Descents:
+        """The paths, with the `stalled` ones continued by the quadratic V, which is the network without its weights."""
+        quadratic = replace(self, network=self.network.with_weights(0 * self.network.weights))
+        rest = quadratic.descend(descents.points[-1, stalled])
+        points = descents.points[-1:].repeat(len(rest.times), axis=0)
+        spent = descents.spent[-1:].repeat(len(rest.times), axis=0)
+        points[:, stalled] = rest.points
+        spent[:, stalled] += rest.spent
+        actions = descents.actions.copy()
+        actions[stalled] = descents.spent[-1, stalled] + rest.actions
+        return Descents(
+            times=np.append(descents.times, descents.times[-1] + rest.times[1:]),
+            points=np.concatenate([descents.points, points[1:]]),
+            spent=np.concatenate([descents.spent, spent[1:]]),
+            actions=actions,
+        )
 
     @np.errstate(all="ignore")
     def approaches(self, saddle: Array) -> Approaches:

@@ -90,7 +90,8 @@ class NetworkQuasipotential(Quasipotential):
         if not np.isfinite(descents.actions[best]):
             raise NotConverged(f"the path back from {system.describe(goal)} does not reach the attractor")
         action = float(descents.actions[best] + hops[best])
-        arrival = np.argmax(well.network.values(descents.points[:, best]) < ARRIVED * well.region.top)
+        heights = well.network.values(descents.points[:, best])
+        arrival = np.argmax(heights <= max(ARRIVED * well.region.top, heights[-1]))
         times = descents.times[arrival] - descents.times[arrival::-1]
         points = well.frame.to_physical(descents.points[arrival::-1, best])
         running_action = descents.actions[best] - descents.spent[arrival::-1, best]

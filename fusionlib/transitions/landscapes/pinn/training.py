@@ -29,8 +29,9 @@ class Plan:
     steps: int  # of the optimiser in a stage
 
 
-# If the first attempt fails, a wider network advances more slowly.
+# If the first attempt misses narrowly, a wider network advances more slowly. It does not mend a wider miss.
 PLANS = (Plan(width=14, reach=0.25, steps=4), Plan(width=20, reach=0.15, steps=6))
+NARROW_MISS = 2  # times the tolerance, in the field
 DEPTH = 3  # hidden layers
 
 # The first region is a ball, which shrinks until the quadratic nearly solves the equation in it.
@@ -227,12 +228,15 @@ def solve_pinn(
         training = _Training(
             frame, level, replace(plan, width=width or plan.width), points or CELLS[system.dimension], random
         )
+        checked = None
         try:
             training.grow()
             checked = training.polish(aim=0 if rounds else AIM * tolerance, rounds=rounds or MAX_ROUNDS)
             return _accepted(checked, tolerance, random)
         except NotConverged as failure:
             cause = str(failure)
+        if not (checked and checked.estimate.field_error < NARROW_MISS * tolerance):
+            break
     system.precision([point.position for point in (home, *saddles)])  # names singular noise, if that is the cause
     raise NotConverged(
         f"the PINN has not converged: {cause}. V may have a kink or a very narrow valley, or the noise may vanish on "
