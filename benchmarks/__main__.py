@@ -22,6 +22,8 @@ TITLES = {
     "regression_botorch": "Regression: accuracy beside BoTorch",
     "regression_transport": "Regression: transport models and poor cheap levels",
     "transitions_speed": "Paths and passage times: speed",
+    "default_speed": "Default mean times, and refusals",
+    "transitions_growth": "Transitions: at ten times the size",
     "hard_paths": "Paths: cycles, singular noise and weak damping",
     "simulation_speed": "Ramps and cycles: simulation",
     "transitions_accuracy": "Transitions: accuracy",

@@ -1,19 +1,21 @@
-"""Wall-clock time of whole commands, each in a new process, with compiled code already cached. Short commands take
-the median of seven runs. `predict` reads 100 points and a model fitted to 40 low- and 10 high-fidelity rows; from its
-time we subtract that of a process that only imports the third-party modules that the command imported. The report
-runs once, at default parameters.
+"""Wall-clock time of whole commands, each in a new process, with compiled code cached except where the row says.
+
+The tables have three inputs: 100 low rows, 20 high rows and 1,000 points, and then ten times as many of each. From the
+time of `predict` we also subtract that of a process that only imports the third-party modules that the command
+imported; both take the median of seven runs. The report and the tests run once, at default parameters.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Row, timed
+from benchmarks.regression_problems import threshold_flux
 
 FUSIONLIB = str(Path(sys.executable).with_name("fusionlib"))
 LIST_LIBRARIES = """
@@ -26,31 +28,74 @@ atexit.register(list_libraries)
 main()
 """
 IMPORT_LIBRARIES = "for name in open('libraries.txt').read().split(): __import__(name)"
+COLUMNS = ("--all-inputs", "--target=flux")
+PREDICT = ("predict", "model.json", "points.csv")
+ON_TABLES = {
+    "`fusionlib fit`": ("fit", "low.csv", "high.csv", *COLUMNS),
+    "`fusionlib predict`": PREDICT,
+    "`fusionlib suggest`": ("suggest", "model.json", "points.csv"),
+    "`fusionlib validate`, 5 splits": ("validate", "low.csv", "high.csv", *COLUMNS, "--splits=5"),
+    "Notebook 09, 5 splits, with its page": (
+        *("report", "09", "-p", "files", "low.csv,high.csv", "-p", "inputs", "None"),
+        *("-p", "candidates", "points.csv", "-p", "splits", "5"),
+    ),
+}
 
 
 def seconds(folder: str | None, *command: str, repeats: int = 1) -> float:
-    return timed(lambda: subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL), repeats)[0]
+    return timed(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), repeats)[0]
 
 
-def write_tables(folder: str) -> None:
-    for name, rows, power in (("low", 40, 1), ("high", 10, 2), ("points", 100, 2)):
-        x = np.linspace(0, 1, rows)
-        pd.DataFrame({"x": x, "y": np.sin(6 * x) ** power}).to_csv(Path(folder, f"{name}.csv"), index=False)
+def write_tables(folder: str, size: int) -> None:
+    for seed, (name, rows) in enumerate({"low": 100, "high": 20, "points": 1000}.items()):
+        x, low, high = threshold_flux(rows * size, seed, inputs=3)
+        table = pd.DataFrame(x, columns=list("abc")).assign(flux=low if name == "low" else high)
+        table.to_csv(Path(folder, f"{name}.csv"), index=False)
+
+
+def on_tables(folder: str) -> Iterator[Row]:
+    taken = {}
+    for size in (1, 10):
+        write_tables(folder, size)
+        taken[size] = [seconds(folder, FUSIONLIB, *command) for command in ON_TABLES.values()]
+    for job, small, large in zip(ON_TABLES, *taken.values(), strict=True):
+        yield Row(job, f"{small:.1f} s, then {large:.1f} s", "–", f"grows {large / small:.1f}×", "–", None)
+
+
+def beyond_imports(folder: str) -> Row:
+    write_tables(folder, 1)
+    seconds(folder, FUSIONLIB, *ON_TABLES["`fusionlib fit`"])
+    seconds(folder, sys.executable, "-c", LIST_LIBRARIES, *PREDICT)
+    imports = seconds(folder, sys.executable, "-c", IMPORT_LIBRARIES, repeats=7)
+    taken = seconds(folder, FUSIONLIB, *PREDICT, repeats=7)
+    beyond = f"{taken - imports:.2f} s beyond imports"
+    return Row("`fusionlib predict`, small", f"{taken:.2f} s", "–", beyond, "under 0.5 s beyond", taken - imports < 0.5)
+
+
+def first_command(folder: str) -> Row:
+    command = (FUSIONLIB, "transitions", "maier_stein", "--eps=0.1")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, "compiled"))}
+    (first, run), (later, _) = (
+        timed(lambda: subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True))
+        for _ in range(2)
+    )
+    said = b"Compiling" in run.stderr
+    job = "`fusionlib transitions maier_stein`, after installation and then again"
+    result = "says that it is compiling" if said else "silent"
+    return Row(job, f"{first:.0f} s, then {later:.1f} s", "–", result, "says so", said)
 
 
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         taken = seconds(folder, FUSIONLIB, "--help", repeats=7)
         yield Row("`fusionlib --help`", f"{taken:.2f} s", "–", "–", "under 0.3 s", taken < 0.3)
+        yield beyond_imports(folder)
+        yield from on_tables(folder)
+        yield first_command(folder)
+        taken = seconds(folder, FUSIONLIB, "report", "10")
+        yield Row("Notebook 10, with its page", f"{taken:.0f} s", "–", "–", "–", None)
 
-        write_tables(folder)
-        seconds(folder, FUSIONLIB, "fit", "low.csv", "high.csv", "--input=x", "--target=y", "--out=model.json")
-        predict = ("predict", "model.json", "points.csv")
-        seconds(folder, sys.executable, "-c", LIST_LIBRARIES, *predict)
-        imports = seconds(folder, sys.executable, "-c", IMPORT_LIBRARIES, repeats=7)
-        taken = seconds(folder, FUSIONLIB, *predict, repeats=7)
-        beyond = f"{taken - imports:.2f} s beyond imports"
-        yield Row("`fusionlib predict`", f"{taken:.2f} s", "–", beyond, "under 0.5 s beyond", taken - imports < 0.5)
-
-        taken = seconds(None, FUSIONLIB, "report", "--out", str(Path(folder, "reports")))
-        yield Row("`fusionlib report`, all notebooks", f"{taken:.0f} s", "–", "–", "under 360 s", taken < 360)
+    taken = seconds(None, "make", "report")
+    yield Row("`make report`", f"{taken:.0f} s", "–", "–", "under 300 s", taken < 300)
+    taken = seconds(None, "make", "test")
+    yield Row("`make test`", f"{taken:.0f} s", "–", "–", "under 240 s", taken < 240)

@@ -219,3 +219,11 @@ def pure_noise_problem(seed: int) -> Problem:
     y = rng.normal(np.cos(x @ waves + rng.uniform(0, 7, 8)).sum(1) / 2, 0.05)
     train = np.arange(rows) + 50 * (seed % 2)
     return Problem([(x[:50], rng.normal(size=50)), (x[train], y[train])], x[70:], y[70:], {})
+
+
+def threshold_flux(rows: int, seed: int, inputs: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A flux above a critical gradient that depends on every input, at two fidelities."""
+    x = np.random.default_rng(seed).random((rows, inputs))
+    threshold = 0.4 + 0.2 * np.sin(3 * x[:, 1:] @ np.linspace(1, 0.1, inputs - 1) / inputs**0.5)
+    low = np.logaddexp(0, 10 * (x[:, 0] - threshold)) * (1 + 0.5 * np.cos(4 * x[:, 1] * x[:, 2]))
+    return x, low, low * (1.3 - 0.3 * x[:, -1]) + 0.2 * x[:, 1]

@@ -3,11 +3,10 @@
 NARGP fits use the same kernel, restarts and standardised data on both sides; emukit takes one output a level, so
 JET has the growth rate alone beneath it there. Its lower noise, which it pins by default, is freed as in the paper.
 Likelihoods are summed over the levels. Peers' defaults get standardised data, without which they fail.
-Compilation and imports are left out, except in the rows that start a new process.
+Compilation and imports are left out. The last rows time each function on 50 low rows, 10 high rows and 1,000 points in
+three inputs, and then on ten times as many of each.
 """
 
-import subprocess
-import sys
 import tempfile
 import tracemalloc
 import warnings
@@ -25,6 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, timed
 from benchmarks.peers import DEFAULTS, Levels, at_top, emukit_nargp
+from benchmarks.regression_problems import threshold_flux
 from fusionlib import datasets, experiments
 from fusionlib.multifidelity import AR1, NARGP, MultiFidelityGP, load_model, scores, suggest, validate
 from fusionlib.multifidelity.data.scaling import Scaling
@@ -121,14 +121,6 @@ def _prediction() -> Iterator[Row]:
         )
 
 
-def _scan(rows: int, seed: int, inputs: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A flux above a critical gradient that depends on every input, at two fidelities."""
-    x = np.random.default_rng(seed).random((rows, inputs))
-    threshold = 0.4 + 0.2 * np.sin(3 * x[:, 1:] @ np.linspace(1, 0.1, inputs - 1) / inputs**0.5)
-    low = np.logaddexp(0, 10 * (x[:, 0] - threshold)) * (1 + 0.5 * np.cos(4 * x[:, 1] * x[:, 2]))
-    return x, low, low * (1.3 - 0.3 * x[:, -1]) + 0.2 * x[:, 1]
-
-
 def _per_call(function: Callable[[np.ndarray], object], points: np.ndarray) -> float:
     """Milliseconds, when each point is asked for alone."""
     function(points[:1])
@@ -137,9 +129,9 @@ def _per_call(function: Callable[[np.ndarray], object], points: np.ndarray) -> f
 
 def _in_a_loop() -> Iterator[Row]:
     """As a transport solver or an acquisition asks: 7 inputs, 200 low rows and 60 high."""
-    x_low, low, _ = _scan(200, 0, 7)
-    x, _, high = _scan(60, 1, 7)
-    points = _scan(1000, 2, 7)[0]
+    x_low, low, _ = threshold_flux(200, 0, 7)
+    x, _, high = threshold_flux(60, 1, 7)
+    points = threshold_flux(1000, 2, 7)[0]
     levels = [(x_low, low[:, None]), (x, high[:, None])]
     default = MultiFidelityGP().fit(levels)
     peer = emukit_nargp(levels, restarts=1)
@@ -166,9 +158,9 @@ def _in_a_loop() -> Iterator[Row]:
 
 
 def _large_table() -> Row:
-    x, low, _ = _scan(100_000, 0)
-    x_high, _, high = _scan(200, 1)
-    x_test, _, y = _scan(2000, 2)
+    x, low, _ = threshold_flux(100_000, 0)
+    x_high, _, high = threshold_flux(200, 1)
+    x_test, _, y = threshold_flux(2000, 2)
     model = MultiFidelityGP()
     seconds, memory = timed(lambda: _peak_gigabytes(lambda: model.fit([(x, low), (x_high, high)])))
     exact = MultiFidelityGP().fit([(x[:3000], low[:3000]), (x_high, high)])
@@ -185,31 +177,10 @@ def _large_table() -> Row:
     )
 
 
-def _command(folder: Path) -> Row:
-    experiment = experiments.one_dimensional()
-    MultiFidelityGP().fit(experiment.levels()).save(folder / "model.json")
-    experiment.x.to_csv(folder / "points.csv")
-
-    def seconds(code: str, *arguments: str) -> float:
-        command = [sys.executable, "-c", code, *arguments]
-        return timed(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 5)[0]
-
-    whole = seconds("from fusionlib.cli import main; main()", "predict", "model.json", "points.csv")
-    imports = seconds("import pandas, scipy.linalg, scipy.spatial, typer")
-    times = f"{whole:.2f} s", f"importing pandas, SciPy and typer: {imports:.2f} s"
-    return Row(
-        "`fusionlib predict` on a small table",
-        *times,
-        f"{whole - imports:.2f} s more",
-        "under 0.5 s more",
-        whole - imports < 0.5,
-    )
-
-
 def _jobs(folder: Path, size: int) -> dict[str, Callable[[], object]]:
     """Each public function on 3 inputs, with 50 low rows, 10 high and 1,000 queries, all times `size`."""
-    x, low, high = _scan(50 * size, 3, 3)
-    queries = _scan(1000 * size, 4, 3)[0]
+    x, low, high = threshold_flux(50 * size, 3, 3)
+    queries = threshold_flux(1000 * size, 4, 3)[0]
     levels = [(x, low), (x[: 10 * size], high[: 10 * size])]
     model = MultiFidelityGP().fit(levels)
     pd.DataFrame(queries, columns=list("abc")).to_csv(folder / "table.csv")
@@ -218,6 +189,10 @@ def _jobs(folder: Path, size: int) -> dict[str, Callable[[], object]]:
         "`NARGP.fit`, 5 restarts": lambda: NARGP(restarts=5).fit(levels),
         "`AR1.fit`, 1 restart": lambda: AR1(restarts=1).fit(levels),
         "`predict`": lambda: model.predict(queries),
+        "`gradient`": lambda: model.gradient(queries),
+        "`sample`, 100 draws at a tenth of the points": lambda: model.sample(queries[::10], 100),
+        "`covariance` at a tenth of the points": lambda: model.covariance(queries[::10]),
+        "`unexplained`": model.unexplained,
         "`relevance`": model.relevance,
         "`validate`, 5 splits": lambda: validate(model, splits=5, jobs=1),
         "`suggest`, 5 runs": lambda: suggest(model, 5, candidates=queries),
@@ -227,11 +202,13 @@ def _jobs(folder: Path, size: int) -> dict[str, Callable[[], object]]:
 
 
 def _growth(folder: Path) -> Iterator[Row]:
+    for warm_up in _jobs(folder, 1).values():
+        warm_up()
     usual, tenfold = ({job: timed(run)[0] for job, run in _jobs(folder, size).items()} for size in (1, 10))
     for job, seconds in usual.items():
         times = f"{seconds:.3f} s, then {tenfold[job]:.3f} s"
         yield Row(
-            f"{job}: 50 low rows, 10 high, 1,000 points; then ten times each",
+            job,
             times,
             "",
             f"grows {tenfold[job] / seconds:.1f}×",
@@ -257,12 +234,11 @@ def measure() -> Iterator[Row]:
                 restarts = experiment.recipe["restarts"]
                 kernel = experiment.recipe.get("kernel", "rbf")
                 yield _nargp_fit(name, _standardised(experiment, centre=False)[0], restarts, kernel, 10)
-            x, low, high = _scan(1000, 0, 3)
+            x, low, high = threshold_flux(1000, 0, 3)
             low = low + np.random.default_rng(0).normal(0, 0.05, len(low))
             yield _nargp_fit("1,000 low rows", [(x, low[:, None]), (x[:30], high[:30, None])], 2, "rbf", 2.5)
             yield from (_default_fit(name, experiment) for name, experiment in paper.items())
             yield from _prediction()
             yield from _in_a_loop()
             yield _large_table()
-            yield _command(Path(folder))
             yield from _growth(Path(folder))

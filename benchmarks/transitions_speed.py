@@ -2,7 +2,7 @@
 model, from the L-mode to the separatrix. The baseline is Euler–Maruyama, vectorised over runs in NumPy, with the same
 number of runs and the same kind of test for crossings between steps. Its step is halved from 0.16 until its mean time
 is as close to the PDE's as our interval is wide, and only that last run is timed. Our time includes choosing and
-checking our step. The last rows compare each job at its usual size with the same job at ten times that size.
+checking our step.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,6 @@ from scipy.special import wofz
 
 from benchmarks.harness import Row, timed
 from fusionlib import transitions as tr
-from tests.transitions.models import constructed
 
 L_MODE, SADDLE, SEPARATRIX = [1.4, 1.0], [0.020035, 0.6], "U < mu0"
 
@@ -55,11 +54,6 @@ def simulation_row() -> Row:
     )
 
 
-def in_variables(job, dimension: int) -> None:
-    known = constructed(dimension)
-    job(known.system, known.start, known.end)
-
-
 def measure() -> Iterator[Row]:
     passage(1, "simulation")  # loads the compiled code
     seconds, path = timed(lambda: tr.most_probable_path(tr.load_system("lh_repaired"), L_MODE, SADDLE), 3)
@@ -73,26 +67,3 @@ def measure() -> Iterator[Row]:
         seconds, time = timed(partial(passage, 1 / 16, method))
         error = f"error {time.error / time.value:.0e}, relative"
         yield Row(f"Mean time by `{method}`, L-H, ε = 1/16", f"{seconds:.1f} s", "–", error, "–", None)
-
-    system = partial(tr.load_system, "lh_repaired")
-    growing = {
-        "`fixed_points`, variables": (2, partial(in_variables, lambda system, *_: tr.fixed_points(system))),
-        "`most_probable_path`, variables": (2, partial(in_variables, tr.most_probable_path)),
-        "Asymptotic time, variables": (2, partial(in_variables, partial(tr.mean_passage_time, eps=0.05))),
-        "`simulate`, runs": (100, lambda n: tr.simulate(system(), L_MODE, eps=1, duration=500, runs=n)),
-        "`scan`, values": (10, lambda n: tr.scan(system(), "zeta", np.linspace(0.25, 0.6, n), jobs=1)),
-        "`count_attractors`, values": (
-            50,
-            lambda n: tr.count_attractors(system(), {"C": np.linspace(1, 2, n)}, jobs=1),
-        ),
-    }
-    for job, (size, run) in growing.items():
-        small, large = (timed(partial(run, n))[0] for n in (size, 10 * size))
-        yield Row(
-            f"{job}: {size}, {10 * size}",
-            f"{small:.2f} s, {large:.2f} s",
-            "–",
-            f"{large / small:.0f}× the time",
-            "–",
-            None,
-        )

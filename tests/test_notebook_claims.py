@@ -1,16 +1,20 @@
-"""The papers' notebooks under other parameters and on stand-ins: what they may say, and what they may not."""
+"""The notebooks under other parameters and on stand-ins: what they may say, and what they may not."""
 
 import ast
 import re
 from collections import namedtuple
+from itertools import takewhile
 
 import nbformat
+import numpy as np
 import pytest
 from IPython.display import Markdown
 
 from fusionlib import datasets
+from fusionlib import transitions as tr
 from fusionlib.essay import INCOMPLETE, WITHHELD, Essay
 from fusionlib.files import SHIPPED
+from tests.transitions.random_models import Line
 
 # Every number that a claim may attribute to a paper, read from the papers' text.
 PRINTED = {
@@ -51,9 +55,11 @@ PRINTED = {
 Run = namedtuple("Run", "text claims names")
 
 
-def code_cells(number):
+def code_cells(number, before=None):
+    """Those of a notebook, down to the heading that starts with `before`."""
     (path,) = (SHIPPED / "notebooks").glob(f"{number:02}_*.ipynb")
-    return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    cells = takewhile(lambda cell: not (before and cell.source.startswith(before)), nbformat.read(path, 4).cells)
+    return [cell for cell in cells if cell.cell_type == "code"]
 
 
 @pytest.fixture
@@ -64,9 +70,9 @@ def run(monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
     monkeypatch.setattr(Essay, "explore", lambda *arguments, **sliders: None)
 
-    def run(number, **parameters):
+    def run(number, before=None, **parameters):
         names = {}
-        for cell in code_cells(number):
+        for cell in code_cells(number, before):
             exec(cell.source, names)
             if "parameters" in cell.metadata.get("tags", []):
                 assert set(parameters) <= set(names)
@@ -125,6 +131,30 @@ def test_stand_ins_say_nothing_of_the_paper(monkeypatch, run, number, parameters
     found = run(number, splits=1, **parameters)
     assert verdicts(found) == {"not checked"}
     assert not re.search(r"The paper's Fig|\*\*Figure\.|overshoot|typing error|NARGP's wins", found.text)
+
+
+def test_another_calibration_of_the_l_h_model_runs_and_gives_no_verdict(monkeypatch, run):
+    # The two maps of bistability take most of the time, and their grids are not parameters.
+    monkeypatch.setattr(tr, "count_attractors", lambda _, grid, **options: np.ones([*map(len, grid.values())], int))
+    found = run(5, nu_star=0.5, draws=100)
+    assert verdicts(found) == {"not checked"}
+    assert "leaves $F$ nearly linear" not in found.text
+
+
+def test_strong_noise_gives_no_verdict_on_a_formula_for_weak_noise(run):
+    found = run(8, "## Prop. 3.2", halvings=1)
+    assert [claim["verdict"] for claim in found.claims if claim["id"] == "lh.rate.arrhenius"] == ["not checked"]
+    assert "The three methods agree" not in found.text
+
+
+@pytest.mark.parametrize(("names", "start"), [("x", None), ("xyz", [1, 0, 0])])
+def test_your_own_model_may_have_one_well(tmp_path, run, names, start):
+    path = tmp_path / "one.toml"
+    path.write_text("".join(f'[variables.{name}]\ndrift = "-{name}"\nnoise = "1"\nrange = [-2, 2]\n' for name in names))
+    found = run(10, "## A second example", model=str(path), start=start, until="x > 1", eps=1, jobs=1)
+    time = found.names["time"]
+    assert abs(time.value - Line("-x", "1", start=0, end=1, wall=-8).time(eps=1)) < 2 * time.error + 1e-5
+    assert "error-field locking" not in found.text
 
 
 @pytest.mark.parametrize("number", [5, 6, 7, 8])

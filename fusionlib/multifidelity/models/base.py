@@ -3,7 +3,7 @@
 import copy
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,9 +15,9 @@ from fusionlib.errors import Refused
 from fusionlib.multifidelity.data.columns import as_inputs, counterparts, other_columns, shared_labels
 from fusionlib.multifidelity.data.levels import Level, Tables, check_level, check_levels
 from fusionlib.multifidelity.data.zeros import positive, round_off
-from fusionlib.multifidelity.gp.process import Sample
 from fusionlib.multifidelity.joint.expansions import ChainFields, LinearFields
 from fusionlib.multifidelity.joint.law import MAX_DRAWN, draws
+from fusionlib.multifidelity.models.diagnostics import outlying_rows, total_indices
 from fusionlib.multifidelity.models.prediction import Prediction, Query
 from fusionlib.multifidelity.models.stencil import Stencil, stencil
 from fusionlib.progress import progress, working
@@ -31,12 +31,10 @@ if TYPE_CHECKING:
     from fusionlib.multifidelity.emukit_model import EmukitModel
 
 MODEL_FILE = SavedFormat("fusionlib model", version=2)
-_UNEXPLAINED_COLUMNS = ["level", "output", "row", "value", "expected", "std"]
 _NAMED_ROWS = 5  # in the summary
 _SAVED_COLUMNS = ("x", "y", "errors", "labels")
 _QUERY_BLOCK = 8192  # points at a time, which bounds the memory
 _MAX_DRAWN_VALUES = 100_000_000  # of an output: 800 MB
-_RELEVANCE_POINTS = 512  # an index is then good to about a tenth of its value
 
 
 class Model(Result):
@@ -277,21 +275,9 @@ class Model(Result):
         Returns:
             A line for each input, and a column for each output of the highest level.
         """
-
-        def predicted(points: np.ndarray) -> np.ndarray:
-            mean, _ = self._moments(points, len(self.tables.levels) - 1, plug_in=True)
-            return mean
-
-        rng = np.random.default_rng(self.seed)
+        top = len(self.tables.levels) - 1
         rows = np.vstack([level.x for level in self.tables.levels])
-        x = np.column_stack([rng.choice(column, _RELEVANCE_POINTS) for column in rows.T])
-        before = predicted(x)
-        variance = np.where(before.var(0) > 0, before.var(0), np.inf)  # no input matters to a constant
-        indices = []
-        for column in range(x.shape[1]):
-            shuffled = x.copy()
-            shuffled[:, column] = np.roll(x[:, column], 1)
-            indices.append(((predicted(shuffled) - before) ** 2).mean(0) / (2 * variance))
+        indices = total_indices(lambda x: self._moments(x, top, plug_in=True)[0], rows, self.seed)
         inputs = pd.Index(self.tables.inputs, name="input")
         return pd.DataFrame(indices, index=inputs, columns=list(self.tables.levels[-1].names))
 
@@ -309,25 +295,10 @@ class Model(Result):
         0   3  200.0
         """
         if self._unexplained is None:
+            levels = [self.modelled(number) for number in range(len(self.tables.levels))]
             with one_thread():
-                self._unexplained = pd.DataFrame(self._outlying_rows(), columns=_UNEXPLAINED_COLUMNS)
+                self._unexplained = outlying_rows(levels, self.features, self._modelled_name)
         return self._unexplained.copy()
-
-    def _outlying_rows(self) -> Iterator[tuple[int, str, str, float, float, float]]:
-        from fusionlib.multifidelity.gp.outliers import outliers  # a loaded model that only predicts can do without
-
-        doubted: set[bytes] = set()  # a bad value below makes a good one above it look odd
-        for number in range(len(self.tables.levels)):
-            level = self.modelled(number)
-            features = self.features(level.x, number)
-            beneath = frozenset(doubted)
-            for k, y in enumerate(level.y.T):
-                found = outliers(Sample(features, y, level.errors[:, k] ** 2))
-                for row, expected, std in zip(found.rows, found.expected, found.std, strict=True):
-                    doubted.add(level.x[row].tobytes())
-                    stands_out = np.ptp(y) > 2 * np.ptp(np.delete(y, row))
-                    if stands_out or level.x[row].tobytes() not in beneath:
-                        yield number, self._modelled_name(number, k), level.label(row), y[row], expected, std
 
     def features(self, x: np.ndarray, level: int) -> np.ndarray:
         """What a level depends on at the points `x` (m, d): they, then the mean of each output of the level below."""

@@ -164,7 +164,7 @@ def _at_nodes(stages: Sequence[Stage], start: Start, nodes: np.ndarray) -> tuple
     whole_std = std
     shape = (len(nodes), len(x), -1)
     offsets = nodes[:, None, :].repeat(len(x), axis=1)
-    for number, stage in enumerate(stages):
+    for number in range(len(stages)):
         own = np.ascontiguousarray(offsets[..., : mean.shape[-1]])
         below = mean + std * own
         doubt = NO_DOUBT if correlations is None else Doubt(std.copy(), own, correlations, whole_std.copy())

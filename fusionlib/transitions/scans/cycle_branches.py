@@ -8,6 +8,7 @@ import numpy as np
 
 from fusionlib.transitions.dynamics.cycles import SEGMENTS, Cycle, shoot
 from fusionlib.transitions.dynamics.equilibria import scaled_jacobian
+from fusionlib.transitions.dynamics.flow import OUTSIDE
 from fusionlib.transitions.patience import check_patience
 from fusionlib.transitions.scans.arclength import Family, Member
 from fusionlib.transitions.scans.continuation import SAME_PLACE, Bifurcation
@@ -28,7 +29,6 @@ SECANTS = 12  # which land on a value of the parameter
 LANDED = 1e-9  # of the scan's span
 CRAWLING = 1e-3  # of the branch's greatest speed: a cycle that is this slow somewhere has all but met a fixed point
 STALLED = 1e-4  # the parameter's rate of change along a branch that has all but reached its end
-OUTSIDE = 10  # ranges from the range, where a branch is given up
 SAME_CYCLE = 1e-4  # relative, in period and in position
 REAL = 1e-3  # a multiplier with a smaller imaginary part is real
 
