@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import namedtuple
+from functools import partial
 from itertools import takewhile
 
 import nbformat
@@ -134,7 +135,8 @@ def test_stand_ins_say_nothing_of_the_paper(monkeypatch, run, number, parameters
 
 
 def test_another_calibration_of_the_l_h_model_runs_and_gives_no_verdict(monkeypatch, run):
-    # The two maps of bistability take most of the time, and their grids are not parameters.
+    # The maps of bistability, whose grids are fixed, and the barriers of cycles would take a minute.
+    monkeypatch.setattr(tr, "scan", partial(tr.scan, barriers=False))
     monkeypatch.setattr(tr, "count_attractors", lambda _, grid, **options: np.ones([*map(len, grid.values())], int))
     found = run(5, nu_star=0.5, draws=100)
     assert verdicts(found) == {"not checked"}
