@@ -196,3 +196,10 @@ def test_a_continued_path_leaves_the_axis_where_a_fresh_one_does():
         system = tr.load_system("maier_stein", beta=beta)
         paths = barriers.lowest_paths(system, tr.attractor(system, [-1, 0]), paths)
         assert paths[0].action == pytest.approx(tr.lowest_barrier(system, [-1, 0]).action, rel=1e-6)
+
+
+@pytest.mark.parametrize("curvature", [1e-3, 1e-6])
+def test_a_nearly_quartic_well_has_its_barrier(curvature):
+    """y only follows, so the barrier is −2∫b dx, from −1 to 0."""
+    system, turn = rotated(model({"x": f"-(x + 1)*({curvature} + (x + 1)**2)*x*(x - 1)", "y": "0.8*cos(x) - 2*y"}))
+    assert tr.lowest_barrier(system, turn @ [-1, 0.2]).action == pytest.approx(2 / 15 + curvature / 2, rel=1e-7)

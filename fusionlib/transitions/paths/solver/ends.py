@@ -11,8 +11,8 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from fusionlib.transitions.dynamics.cycles import Cycle
-from fusionlib.transitions.dynamics.equilibria import typical_rate
-from fusionlib.transitions.dynamics.fates import LimitSet
+from fusionlib.transitions.dynamics.equilibria import FixedPoint, typical_rate
+from fusionlib.transitions.dynamics.fates import LimitSet, spacing
 from fusionlib.transitions.systems.expressions.fields import Field
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.system import System, remembered
@@ -23,6 +23,8 @@ NARROWEST = 1e-3  # of the widest variance: the least that `well_shape` gives to
 DIFFERENCE = 1e-6  # of the range: the step for a cycle's curvature, which only steers Newton's method
 NUDGE = 1e-10  # of the fastest rate
 FLAT_RATE = 1e-5  # of the typical rate: what a flat saddle counts as having; the action converges as 1/time² or faster
+PROBES = np.array([-0.3, -0.1, 0.1, 0.3])  # of the room around an attractor, where its pull is measured
+FLAT_PULL = 5  # times the linear one
 
 
 class End(ABC):
@@ -53,6 +55,25 @@ class AtPoint(End):
 
     def derivatives(self, point: Array) -> tuple[Array, Array]:
         return self.whiten, np.zeros((len(point),) * 3)
+
+
+class InFlatWell(AtPoint):
+    """With z as the residual of `AtPoint`, r = (z, √quartic·|z|²), whose cost is ½|z|² + ½ quartic·|z|⁴.
+
+    The quadratic V alone is so far too low here that a curve would slide its start up the well, almost for free.
+    """
+
+    def __init__(self, position: Array, whiten: Array, quartic: float) -> None:
+        super().__init__(position, whiten)
+        self.form = np.sqrt(quartic) * whiten.T @ whiten
+
+    def residual(self, point: Array) -> Array:
+        offset = point - self.position
+        return np.append(super().residual(point), offset @ self.form @ offset)
+
+    def derivatives(self, point: Array) -> tuple[Array, Array]:
+        first, second = super().derivatives(point)
+        return np.vstack([first, 2 * self.form @ (point - self.position)]), np.vstack([second, [2 * self.form]])
 
 
 class OnSurface(End):
@@ -125,11 +146,24 @@ def well_units(system: System, home: LimitSet) -> Array:
     return np.linalg.inv(np.linalg.cholesky(scaled)) / system.width
 
 
+@np.errstate(all="ignore")
+def _from_point(system: System, home: FixedPoint) -> End:
+    """A well is flat if, in its widest direction, the pull back grows far faster than linearly."""
+    frame = whitened(system, home)
+    widest = np.linalg.svd(frame.colour / system.width[:, None])[2][0]
+    sizes = PROBES * spacing(system, home) / system.box.length(frame.colour @ widest)
+    pulls = frame.drift(sizes[:, None] * widest) @ widest / sizes
+    excess = np.nan_to_num(pulls / (widest @ frame.jacobian(0 * widest) @ widest) - 1, posinf=0)
+    if excess.max() < FLAT_PULL:
+        return AtPoint(home.position, frame.whiten)
+    return InFlatWell(home.position, frame.whiten, quartic=(excess / sizes**2).max())  # twice that of a cubic drift
+
+
 @remembered
 def departure(system: System, home: LimitSet) -> End:
     """The end whose cost is the quadratic V of an attractor."""
     if not isinstance(home, Cycle):
-        return AtPoint(home.position, whitened(system, home).whiten)
+        return _from_point(system, home)
     values, axes = np.linalg.eigh(tube(system, home).hessians * np.outer(system.width, system.width))
     values[:, 0] = 0  # along the orbit
     roots = axes * np.sqrt(np.abs(values))[:, None] @ axes.swapaxes(1, 2)  # the symmetric root varies smoothly

@@ -110,12 +110,12 @@ def _score_along(paths: Sequence[Path], frame: Whitened) -> Field:
     return value - nearness - STRAYING * straying
 
 
-def _distance(system: System, home: LimitSet, threshold: Field | None) -> Field:
-    """The whitened radius, doubled at a threshold. Else runs would be spent on the side where V rises more slowly."""
+def _leaning(distance: Field, home: LimitSet, threshold: Field | None) -> Field:
+    """A distance from home, doubled at a threshold. Else runs would be spent on the side where V rises more slowly."""
     if not threshold:
-        return radius(system, home)
+        return distance
     remaining = threshold.apply("max", 0) / float(threshold(outline(home)).mean())
-    return 2 * radius(system, home) / (remaining + 1)
+    return 2 * distance / (remaining + 1)
 
 
 def ranking(
@@ -123,13 +123,14 @@ def ranking(
 ) -> Ranking:
     """How to rank runs from `home` through some `ways`, or to where the field `threshold` is not positive."""
     if not isinstance(home, FixedPoint):
-        return Ranking(_distance(system, home, threshold), guided=False, barrier=math.nan)
+        return Ranking(_leaning(radius(system, home), home, threshold), guided=False, barrier=math.nan)
     *barriers, direct = _barriers(system, home, ways, threshold)
     lowest = float(np.fmin.reduce([*barriers, direct]))
     rivals = [way for way, barrier in zip(ways, barriers, strict=True) if not barrier > lowest + RIVAL * eps]
     if direct > CLEARLY_LOWER * np.fmin.reduce([*barriers, math.inf]):
         threshold = None
+    frame = _frame(system, home, covariance)
     if paths := _guiding_paths(system, home, rivals, threshold):
-        return Ranking(_score_along(paths, _frame(system, home, covariance)), guided=True, barrier=lowest)
+        return Ranking(_score_along(paths, frame), guided=True, barrier=lowest)
     known = not np.isnan([*barriers, direct]).any()
-    return Ranking(_distance(system, home, threshold), guided=False, barrier=lowest if known else math.nan)
+    return Ranking(_leaning(frame.radius, home, threshold), guided=False, barrier=lowest if known else math.nan)
