@@ -57,13 +57,14 @@ def test_a_bug_does_not_pass_for_a_refusal():
         choose(pde=ValueError("shapes do not match"), asymptotic=(100, 1))
 
 
-def test_an_endless_check_is_stopped(monkeypatch):
+@pytest.mark.parametrize(("limit", "error"), [("CHECK_SECONDS", 0.1), ("IMPROVING_SECONDS", 20)])
+def test_an_endless_method_is_stopped_once_there_is_an_answer(monkeypatch, limit, error):
     def endless():
         while True:
             check_patience()
 
-    monkeypatch.setattr(choice, "CHECK_SECONDS", 0.01)
-    time = choose(pde=(100, 0.1), asymptotic=tr.Refused("no"), simulation=endless)
+    monkeypatch.setattr(choice, limit, 0.01)
+    time = choose(pde=(100, error), asymptotic=tr.Refused("no"), simulation=endless)
     assert (time.value, time.notes[-1].split(":")[0]) == (100, "simulation")
 
 

@@ -1,5 +1,6 @@
 """The choice among the methods for a mean time, and the check of one against another."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ TRUSTWORTHY = 0.1  # relative error: with such an answer in hand, the other meth
 SHARP_CHECK = 0.2  # relative error: after a looser check, the next method is tried too,
 CLOSE = 0.1  # unless the check has come this near to the answer
 USEFUL = 0.5  # relative error: a looser answer is neither returned nor a check
+FAIR = 0.25  # relative error: the dearest simulations do no better, so with such an answer the others get only
+IMPROVING_SECONDS = 30.0
 CHECK_SECONDS = 5.0
 CHECK_PRECISION = 0.1  # of a simulation that is only a check
 DIRECT_STEPS = 2e7  # that a simulation may spend on precision: a second or two
@@ -62,14 +65,21 @@ def checked_time(solve: Solver, methods: Sequence[str]) -> PassageTime:
                     f"{method}: the error, {_relative_error(time):.0%}, is too large for the answer to be of use"
                 )
 
-    while waiting and not any(_relative_error(time) <= TRUSTWORTHY for time in answers):
-        attempt(as_check=False)
-    try:
-        with patience(CHECK_SECONDS):
-            while waiting and not _is_confirmed(answers):
-                attempt(as_check=True)
-    except OutOfPatience:
-        notes.append(f"{methods[-len(waiting) - 1]}: stopped after {CHECK_SECONDS:g} s of checking")
+    def has(bound: float) -> bool:
+        return any(_relative_error(time) <= bound for time in answers)
+
+    def go_on(seconds: float, is_done: Callable[[], bool], as_check: bool) -> None:
+        try:
+            with patience(seconds):
+                while waiting and not is_done():
+                    attempt(as_check)
+        except OutOfPatience:
+            work = "checking" if as_check else "seeking a better answer"
+            notes.append(f"{methods[-len(waiting) - 1]}: stopped after {seconds:g} s of {work}")
+
+    go_on(math.inf, lambda: has(FAIR), as_check=False)
+    go_on(IMPROVING_SECONDS, lambda: has(TRUSTWORTHY), as_check=False)
+    go_on(CHECK_SECONDS, lambda: _is_confirmed(answers), as_check=True)
     if not answers:
         raise Refused("no method gives the mean time. " + ". ".join(f"By {note}" for note in notes))
     best, *checks = sorted(answers, key=_relative_error)

@@ -80,6 +80,14 @@ def directly(stepper: Stepper, home: LimitSet, max_steps: float) -> Method:
     return Method([Direct(stepper, home, max_steps)], lambda means: float(means[0][0]))
 
 
+def too_long(precision: float, error: float) -> Refused:
+    """The refusal of a `precision` that is out of reach, when the relative `error` has been reached."""
+    return Refused(
+        f"the mean time is too long to simulate within ±{precision:.2g} in {MAX_WORK:.0e} steps "
+        f"(±{error:.2g} so far); ask for a looser `precision`, or use another method"
+    )
+
+
 class Tally:
     """The batches of a method so far. More go to the samplers that do most for the interval."""
 
@@ -146,8 +154,5 @@ class Tally:
             growth = np.sqrt(variances / steps) * np.sqrt(variances * steps).sum() * (error / spread / precision) ** 2
             hopeless = min(growth @ steps, enough) > MAX_WORK
             if hopeless and (error < 0.5 or steps.sum() > MAX_WORK / 10):  # a wider interval forecasts little
-                raise Refused(
-                    f"the mean time is too long to simulate within ±{precision:.2g} in {MAX_WORK:.0e} steps "
-                    f"(±{error:.2g} so far); ask for a looser `precision`, or use another method"
-                )
+                raise too_long(precision, error)
             self._fill(counts * np.minimum(SPARE * growth, min(MAX_GROWTH, SPARE * enough / steps.sum())))
