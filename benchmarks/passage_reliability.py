@@ -3,7 +3,7 @@
 The models (`tests/transitions/random_models.py`) have double, side and flat wells, tilted periodic drifts, stable
 cycles and saddle cycles. Half have noise that depends on the state, and V/ε runs from 2 to 30. In each, a hidden
 coordinate is a diffusion of its own, so the true barrier and mean time are integrals. Simulation is asked for ±10%,
-unless the default method itself ran it. The worst miss is in units of the stated error.
+unless the default method itself ran it. The worst miss is in units of the stated error. This section takes an hour.
 """
 
 from collections.abc import Iterator
