@@ -203,3 +203,13 @@ def test_a_nearly_quartic_well_has_its_barrier(curvature):
     """y only follows, so the barrier is −2∫b dx, from −1 to 0."""
     system, turn = rotated(model({"x": f"-(x + 1)*({curvature} + (x + 1)**2)*x*(x - 1)", "y": "0.8*cos(x) - 2*y"}))
     assert tr.lowest_barrier(system, turn @ [-1, 0.2]).action == pytest.approx(2 / 15 + curvature / 2, rel=1e-7)
+
+
+def test_every_mirror_copy_finds_the_way_that_swings_through_its_twin():
+    """The straight way costs 0.0372. The symmetries of A and Z make all four barriers equal."""
+    system = tr.load_system("kim_diamond")
+    for a in (-1, 1):
+        saddle = min(tr.fixed_points(system), key=lambda point: system.distance(point.position, [0.36 * a, 0, 1.1]))
+        for z in (-1, 1):
+            path = tr.most_probable_path(system, [0.86 * a, 0.7 * z, 0.57], saddle)
+            assert path.action == pytest.approx(0.036013, abs=1e-6)

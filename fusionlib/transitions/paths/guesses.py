@@ -33,6 +33,7 @@ WINDING = 4  # radians per relaxation time: a well that turns faster is left alo
 UNWINDING = 3.5  # relaxation times that a spiral lasts, so that it begins at 3% of its size
 SPIRAL_SHARES = (0.8, 0.5, 0.25)  # of the way to the goal, from which a spiral goes straight on
 OFF_SADDLE = 0.03  # of the room around a saddle, where the orbit that is mirrored begins
+SWING = 0.9  # of the distance from a goal to home, and to both ends of a descent: it must come this near between
 STATIONS = np.linspace(0.05, 1, 8)  # shares of the way to the goal, from which a thin layer is looked for
 
 
@@ -181,6 +182,17 @@ def detour(problem: Problem, goal: Goal, stop: FixedPoint) -> list[Guess]:
     """By way of a fixed point, from which the drift may lead on for free."""
     start = _nearest(problem, stop.position)[0]
     return [partial(along, problem, np.array([start, stop.position, _nearest(problem, goal)[1]]))]
+
+
+def slingshot(problem: Problem, goal: LimitSet, descent: Array) -> list[Guess]:
+    """Over another saddle and down its `descent` (n, d) for free, if that swings nearer to the goal than home lies."""
+    system = problem.system
+    start, end = _nearest(problem, goal)
+    gaps = system.box.length(descent - end)
+    last = int(gaps.argmin())
+    if not gaps[last] < SWING * min(system.box.length(start - end), gaps[0], gaps[-1]):
+        return []
+    return [partial(along, problem, np.vstack([start, descent[: last + 1], end]))]
 
 
 def layer_guesses(problem: Problem, goal: Goal) -> list[Guess]:

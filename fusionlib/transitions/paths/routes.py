@@ -9,10 +9,10 @@ import numpy as np
 
 from fusionlib.errors import Refused
 from fusionlib.transitions.dynamics.equilibria import FixedPoint, nearby_fixed_points
-from fusionlib.transitions.dynamics.exits import find_exits
+from fusionlib.transitions.dynamics.exits import find_exits, known_exits
 from fusionlib.transitions.dynamics.fates import LimitSet, describe, distance_to, follow, spacing
 from fusionlib.transitions.dynamics.rims import Edge
-from fusionlib.transitions.paths.guesses import Goal, along, detour, direct_guesses, layer_guesses, moved
+from fusionlib.transitions.paths.guesses import Goal, along, detour, direct_guesses, layer_guesses, moved, slingshot
 from fusionlib.transitions.paths.line import line_action
 from fusionlib.transitions.paths.minima import ACCEPTED, Minimum, Unreachable, polished
 from fusionlib.transitions.paths.path import Path
@@ -43,6 +43,9 @@ def _search(problem: Problem, goals: list[Goal], stops: list[FixedPoint]) -> Sea
     """Guesses aim at each of `goals`, which all lie on the ending, and at the first by way of each of `stops`."""
     families = [direct_guesses(problem, goal) for goal in goals]
     families += [detour(problem, goals[0], stop) for stop in stops if problem.system.dimension > 1]
+    if problem.saddle and problem.system.dimension > 1:
+        others = (way for way in known_exits(problem.system, problem.home) if way.saddle is not problem.saddle)
+        families += [slingshot(problem, problem.saddle, orbit.points) for way in others for orbit in way.descents]
     families += [[guess] for guess in layer_guesses(problem, goals[0])]
     return Search(problem, families)
 
