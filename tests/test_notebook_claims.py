@@ -4,9 +4,7 @@ import ast
 import re
 from collections import namedtuple
 from functools import partial
-from itertools import takewhile
 
-import nbformat
 import numpy as np
 import pytest
 from IPython.display import Markdown
@@ -14,7 +12,7 @@ from IPython.display import Markdown
 from fusionlib import datasets
 from fusionlib import transitions as tr
 from fusionlib.essay import INCOMPLETE, WITHHELD, Essay
-from fusionlib.files import SHIPPED
+from tests.notebook_runs import code_cells, run_cells
 from tests.transitions.random_models import Line
 
 # Every number that a claim may attribute to a paper, read from the papers' text.
@@ -56,13 +54,6 @@ PRINTED = {
 Run = namedtuple("Run", "text claims names")
 
 
-def code_cells(number, before=None):
-    """Those of a notebook, down to the heading that starts with `before`."""
-    (path,) = (SHIPPED / "notebooks").glob(f"{number:02}_*.ipynb")
-    cells = takewhile(lambda cell: not (before and cell.source.startswith(before)), nbformat.read(path, 4).cells)
-    return [cell for cell in cells if cell.cell_type == "code"]
-
-
 @pytest.fixture
 def run(monkeypatch):
     """Runs a notebook in this process. No figure is rendered, which would take most of the time."""
@@ -72,12 +63,7 @@ def run(monkeypatch):
     monkeypatch.setattr(Essay, "explore", lambda *arguments, **sliders: None)
 
     def run(number, before=None, **parameters):
-        names = {}
-        for cell in code_cells(number, before):
-            exec(cell.source, names)
-            if "parameters" in cell.metadata.get("tags", []):
-                assert set(parameters) <= set(names)
-                names |= parameters
+        names = run_cells(number, before, **parameters)
         text = "\n".join(output.data for output in shown if isinstance(output, Markdown))
         claims = names["essay"].claims.records()
         assert INCOMPLETE not in text

@@ -1,30 +1,14 @@
 """Notebooks 09 and 11 under a reader's own parameters, with their cells run in this process."""
 
-import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from fusionlib.files import SHIPPED
 from fusionlib.multifidelity import load_model
 from fusionlib.tables import TableError
+from tests.notebook_runs import run_cells
 from tests.tables.test_binary import workbook
-
-
-def run(number, until=None, **parameters):
-    """The notebook's names, after its cells down to the heading `until`."""
-    (path,) = (SHIPPED / "notebooks").glob(f"{number}_*.ipynb")
-    names = {}
-    for cell in nbformat.read(path, as_version=4).cells:
-        if until and cell.source.startswith(until):
-            break
-        if cell.cell_type == "code":
-            exec(cell.source, names)
-        if "parameters" in cell.metadata.get("tags", []):
-            assert set(parameters) <= set(names)
-            names.update(parameters)
-    return names
 
 
 @pytest.fixture
@@ -40,8 +24,8 @@ def tables(tmp_path, monkeypatch):
 
 def test_your_own_data_are_validated_by_shot_predicted_and_saved(tables):
     saving = {"save_as": "m.json", "save_predictions": "p.csv", "save_runs": "r.csv"}
-    names = run(
-        "09", "## Are suggested", **tables, **saving, splits="loo", candidates="low.csv", low="Q", aim=1, runs=2
+    names = run_cells(
+        9, "## Are suggested", **tables, **saving, splits="loo", candidates="low.csv", low="Q", aim=1, runs=2
     )
     assert (names["validation"].predictions.query("model == 'fusion'").groupby("split").size() == 2).all()
     low = pd.read_csv("low.csv")
@@ -51,11 +35,11 @@ def test_your_own_data_are_validated_by_shot_predicted_and_saved(tables):
 
 def test_your_own_data_are_never_overwritten(tables):
     with pytest.raises(TableError, match="one of the tables"):
-        run("09", **tables, save_predictions="low.csv")
+        run_cells(9, **tables, save_predictions="low.csv")
 
 
 def test_the_transport_notebook_takes_a_flux_of_either_sign():
-    names = run("11", flux="Gamma", repeats=2, seed=3)
+    names = run_cells(11, flux="Gamma", repeats=2, seed=3)
     assert names["along"]["fusion"].interval()[0].min() < 0
     assert list(names["ratios"])[2:4] == ["$Q_i$, 20 runs", "$Q_e$, 20 runs"]
     assert names["typical"]["fusion", 80] < names["held_out"]["Gamma_tglf"].std()

@@ -35,7 +35,8 @@ def test_the_best_answer_is_returned_with_its_check():
 
 def test_a_loose_check_is_enough_only_if_it_lands_close():
     assert len(choose(pde=(100, 0.1), asymptotic=(95, 30), simulation=AssertionError("it is confirmed")).checks) == 1
-    assert len(choose(pde=(100, 0.1), asymptotic=(80, 30), simulation=(101, 5)).checks) == 2
+    assert choose(pde=(100, 0.1), asymptotic=(80, 30), simulation=(101, 5)).confirmation.method == "simulation"
+    assert choose(pde=(100, 0.1), asymptotic=(80, 30)).confirmation is None
 
 
 def test_answers_that_disagree_are_both_given_and_refused():

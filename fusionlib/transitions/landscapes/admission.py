@@ -18,6 +18,14 @@ CLEARLY_HIGHER = 1.05  # than the lowest saddle point: only such a cycle or rim 
 INSTEAD = "method='grid' takes that in one or two variables, and most_probable_path gives the barrier in more"
 
 
+def barrier_bound(system: System, home: FixedPoint) -> float:
+    """What the barrier to a saddle point is at most, by the rough paths. Infinite if they do not say."""
+    try:
+        return min((rough_barrier(system, home, saddle) for saddle in saddles_of(system, home)), default=np.inf)
+    except Refused:
+        return np.inf
+
+
 def admitted_to_pinn(system: System, home: LimitSet, level: float) -> FixedPoint:
     """The attractor, if it is a point with regular noise whose lowest way out is a saddle point, or which has none."""
     if isinstance(home, Cycle):
@@ -37,7 +45,7 @@ def admitted_to_pinn(system: System, home: LimitSet, level: float) -> FixedPoint
     cycles = [way.saddle for way in ways if isinstance(way.saddle, Cycle)]
     edges = probe_rim(system, home) if saddles else ()
     if cycles or edges:
-        lowest = min((rough_barrier(system, home, saddle) for saddle in saddles), default=np.inf)
+        lowest = barrier_bound(system, home)
         for cycle in cycles:
             if not saddles or rough_barrier(system, home, cycle) < CLEARLY_HIGHER * lowest:
                 raise Refused(

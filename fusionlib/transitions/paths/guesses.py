@@ -184,7 +184,7 @@ def detour(problem: Problem, goal: Goal, stop: FixedPoint) -> list[Guess]:
     return [partial(along, problem, np.array([start, stop.position, _nearest(problem, goal)[1]]))]
 
 
-def slingshot(problem: Problem, goal: LimitSet, descent: Array) -> list[Guess]:
+def slingshot(problem: Problem, goal: Goal, descent: Array) -> list[Guess]:
     """Over another saddle and down its `descent` (n, d) for free, if that swings nearer to the goal than home lies."""
     system = problem.system
     start, end = _nearest(problem, goal)

@@ -9,8 +9,8 @@ import numpy as np
 
 from fusionlib.errors import Refused
 from fusionlib.transitions.dynamics.equilibria import FixedPoint, nearby_fixed_points
-from fusionlib.transitions.dynamics.exits import find_exits, known_exits
-from fusionlib.transitions.dynamics.fates import LimitSet, describe, distance_to, follow, spacing
+from fusionlib.transitions.dynamics.exits import find_exits
+from fusionlib.transitions.dynamics.fates import LimitSet, Orbit, describe, distance_to, follow, spacing
 from fusionlib.transitions.dynamics.rims import Edge
 from fusionlib.transitions.paths.guesses import Goal, along, detour, direct_guesses, layer_guesses, moved, slingshot
 from fusionlib.transitions.paths.line import line_action
@@ -39,13 +39,15 @@ def _problem(system: System, home: LimitSet, ending: End, saddle: LimitSet | Non
     return Problem(system, home, ending, saddle, ending.stiffness)
 
 
-def _search(problem: Problem, goals: list[Goal], stops: list[FixedPoint]) -> Search:
-    """Guesses aim at each of `goals`, which all lie on the ending, and at the first by way of each of `stops`."""
+def _search(problem: Problem, goals: list[Goal], stops: list[FixedPoint], swings: Sequence[Orbit] = ()) -> Search:
+    """Guesses aim at each of `goals`, which all lie on the ending.
+
+    More aim at the first by way of each of `stops`, and down each of the descents `swings` from other saddles.
+    """
     families = [direct_guesses(problem, goal) for goal in goals]
-    families += [detour(problem, goals[0], stop) for stop in stops if problem.system.dimension > 1]
-    if problem.saddle and problem.system.dimension > 1:
-        others = (way for way in known_exits(problem.system, problem.home) if way.saddle is not problem.saddle)
-        families += [slingshot(problem, problem.saddle, orbit.points) for way in others for orbit in way.descents]
+    if problem.system.dimension > 1:
+        families += [detour(problem, goals[0], stop) for stop in stops]
+        families += [slingshot(problem, goals[0], orbit.points) for orbit in swings]
     families += [[guess] for guess in layer_guesses(problem, goals[0])]
     return Search(problem, families)
 
@@ -61,7 +63,8 @@ def saddle_search(system: System, home: LimitSet, saddle: LimitSet) -> Search:
     longest = LONGEST_DETOUR * distance_to(system, home, saddle.position)
     sources = [point for point in nearby_fixed_points(system) if point.index > 1 and point is not saddle]
     near = [source for source in sorted(sources, key=length)[:SOURCES] if length(source) < longest]
-    return _search(_problem(system, home, arrival(system, home, saddle), saddle), [saddle], near)
+    swings = [orbit for way in find_exits(system, home) if way.saddle is not saddle for orbit in way.descents]
+    return _search(_problem(system, home, arrival(system, home, saddle), saddle), [saddle], near, swings)
 
 
 def point_search(system: System, home: LimitSet, point: Array, stops: list[FixedPoint]) -> Search:

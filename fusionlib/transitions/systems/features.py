@@ -95,7 +95,7 @@ def _widths(fields: Sequence[Field], positions: Array, directions: Array) -> Arr
     """
     steps = THINNEST * 2.0 ** np.arange(np.ceil(np.log2(8 * THIN / THINNEST)))
     offsets = steps[:, None, None] * directions
-    function = compiled(list(fields))
+    function = compiled([field for field in fields if field.constant is None])  # most entries of σ are constant
     ahead = function(positions + offsets)
     behind = function(positions - offsets)
     even = np.abs(ahead + behind - 2 * function(positions))[:-1]

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from fusionlib.errors import Infinite, Refused
 from fusionlib.transitions.patience import OutOfPatience, patience
 from fusionlib.transitions.times.result import PassageTime
 
 TRUSTWORTHY = 0.1  # relative error: with such an answer in hand, the other methods are only checks
-SHARP_CHECK = 0.2  # relative error: after a looser check, the next method is tried too,
-CLOSE = 0.1  # unless the check has come this near to the answer
 USEFUL = 0.5  # relative error: a looser answer is neither returned nor a check
 FAIR = 0.25  # relative error: the dearest simulations do no better, so with such an answer the others get only
 IMPROVING_SECONDS = 30.0
@@ -24,15 +23,6 @@ TENSION = 2  # summed errors, from which the error is widened to reach the other
 Solver = Callable[[str, bool], PassageTime]
 
 
-def _relative_error(time: PassageTime) -> float:
-    return time.error / time.value
-
-
-def _is_confirmed(answers: list[PassageTime]) -> bool:
-    best, *checks = sorted(answers, key=_relative_error)
-    return any(_relative_error(check) <= SHARP_CHECK or abs(check.value / best.value - 1) <= CLOSE for check in checks)
-
-
 def _reconciled(best: PassageTime, other: PassageTime) -> PassageTime:
     gap = abs(best.value - other.value)
     if gap > DISAGREEMENT * (best.error + other.error):
@@ -43,46 +33,53 @@ def _reconciled(best: PassageTime, other: PassageTime) -> PassageTime:
     return replace(best, error=gap - other.error) if gap > TENSION * (best.error + other.error) else best
 
 
+class _Attempts:
+    """The methods that are still `waiting`, the `answers` so far, and `notes` on the methods that gave none."""
+
+    def __init__(self, solve: Solver, methods: Sequence[str]) -> None:
+        self.solve = solve
+        self.waiting = list(methods)
+        self.answers: list[PassageTime] = []
+        self.notes: list[str] = []
+
+    def has_within(self, error: float) -> bool:
+        """Whether some answer has at most this relative error."""
+        return any(time.relative_error <= error for time in self.answers)
+
+    def best(self) -> PassageTime:
+        """The sharpest answer, with the others as its checks."""
+        best, *checks = sorted(self.answers, key=lambda time: time.relative_error)
+        return replace(best, checks=tuple(checks), notes=tuple(self.notes))
+
+    def go_on(self, is_done: Callable[[], bool], seconds: float, *, as_check: bool = False) -> None:
+        """Try one method after another, until `is_done` or they have taken `seconds` between them."""
+        with patience(seconds):
+            while self.waiting and not is_done():
+                method = self.waiting.pop(0)
+                try:
+                    self._keep(self.solve(method, as_check))
+                except Infinite:
+                    raise
+                except Refused as refusal:
+                    self.notes.append(f"{method}: {refusal}")
+                except OutOfPatience:
+                    work = "checking" if as_check else "seeking a better answer"
+                    self.notes.append(f"{method}: stopped after {seconds:g} s of {work}")
+                    return
+
+    def _keep(self, time: PassageTime) -> None:
+        if not time.relative_error <= USEFUL:
+            raise Refused(f"the error, {time.relative_error:.0%}, is too large for the answer to be of use")
+        self.answers.append(time)
+
+
 def checked_time(solve: Solver, methods: Sequence[str]) -> PassageTime:
     """The best answer of some `methods`, which are tried in order until one has answered and another has checked it."""
-    answers: list[PassageTime] = []
-    notes = []
-    waiting = list(methods)
-
-    def attempt(as_check: bool) -> None:
-        method = waiting.pop(0)
-        try:
-            time = solve(method, as_check)
-        except Infinite:
-            raise
-        except Refused as refusal:
-            notes.append(f"{method}: {refusal}")
-        else:
-            if _relative_error(time) <= USEFUL:
-                answers.append(time)
-            else:
-                notes.append(
-                    f"{method}: the error, {_relative_error(time):.0%}, is too large for the answer to be of use"
-                )
-
-    def has(bound: float) -> bool:
-        return any(_relative_error(time) <= bound for time in answers)
-
-    def go_on(seconds: float, is_done: Callable[[], bool], as_check: bool) -> None:
-        try:
-            with patience(seconds):
-                while waiting and not is_done():
-                    attempt(as_check)
-        except OutOfPatience:
-            work = "checking" if as_check else "seeking a better answer"
-            notes.append(f"{methods[-len(waiting) - 1]}: stopped after {seconds:g} s of {work}")
-
-    go_on(math.inf, lambda: has(FAIR), as_check=False)
-    go_on(IMPROVING_SECONDS, lambda: has(TRUSTWORTHY), as_check=False)
-    go_on(CHECK_SECONDS, lambda: _is_confirmed(answers), as_check=True)
-    if not answers:
-        raise Refused("no method gives the mean time. " + ". ".join(f"By {note}" for note in notes))
-    best, *checks = sorted(answers, key=_relative_error)
-    for check in checks:
-        best = _reconciled(best, check)
-    return replace(best, checks=tuple(checks), notes=tuple(notes))
+    attempts = _Attempts(solve, methods)
+    attempts.go_on(lambda: attempts.has_within(FAIR), math.inf)
+    attempts.go_on(lambda: attempts.has_within(TRUSTWORTHY), IMPROVING_SECONDS)
+    if not attempts.answers:
+        raise Refused("no method gives the mean time. " + ". ".join(f"By {note}" for note in attempts.notes))
+    attempts.go_on(lambda: attempts.best().confirmation is not None, CHECK_SECONDS, as_check=True)
+    best = attempts.best()
+    return reduce(_reconciled, best.checks, best)

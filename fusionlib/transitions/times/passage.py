@@ -9,7 +9,7 @@ from fusionlib.transitions.dynamics.basins import attractor
 from fusionlib.transitions.systems.system import System
 from fusionlib.transitions.times.asymptotic.chain import asymptotic_time
 from fusionlib.transitions.times.choice import CHECK_PRECISION, DIRECT_STEPS, checked_time
-from fusionlib.transitions.times.monte_carlo.sampling import simulated_time
+from fusionlib.transitions.times.monte_carlo.sampling import AFFORDABLE, simulated_time
 from fusionlib.transitions.times.pde.mean_time import check_finite, pde_time
 from fusionlib.transitions.times.result import PassageTime
 from fusionlib.transitions.wells.targets import for_passage, target
@@ -72,13 +72,12 @@ def mean_passage_time(
     home = attractor(system, start)
     goal = target(system, home, until, eps)
     check_finite(system, home, goal, eps)
-    if method == "auto":
-        options |= {"direct_steps": DIRECT_STEPS}
+    direct_steps = DIRECT_STEPS if method == "auto" else AFFORDABLE
 
     def solve(method: str, as_check: bool = False) -> PassageTime:
         if method == "simulation":
             chosen = {"precision": CHECK_PRECISION, **options} if as_check else options
-            found = simulated_time(system, home, goal, eps, seed=seed, jobs=jobs, **chosen)
+            found = simulated_time(system, home, goal, eps, seed=seed, jobs=jobs, direct_steps=direct_steps, **chosen)
             details = FrozenDict(found.details | {"standard error": found.standard_error})
             return PassageTime(float(found.value), float(found.error), method, eps, goal.description, details)
         value, error = (pde_time if method == "pde" else asymptotic_time)(system, home, goal, eps)

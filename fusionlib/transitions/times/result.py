@@ -6,6 +6,9 @@ import pandas as pd
 
 from fusionlib.results import FrozenDict, Result
 
+SHARP_CHECK = 0.2  # relative error: a looser check confirms an answer only
+CLOSE = 0.1  # if it has come this near to it
+
 
 @dataclass(frozen=True, repr=False)
 class PassageTime(Result):
@@ -31,6 +34,19 @@ class PassageTime(Result):
     details: dict[str, float] = field(default_factory=FrozenDict)
     checks: tuple["PassageTime", ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def relative_error(self) -> float:
+        """The error over the value."""
+        return self.error / self.value
+
+    @property
+    def confirmation(self) -> "PassageTime | None":
+        """The first of the `checks` that is good to 20% or lands within 10%; None if there is no such check."""
+        for check in self.checks:
+            if check.relative_error <= SHARP_CHECK or abs(check.value / self.value - 1) <= CLOSE:
+                return check
+        return None
 
     @property
     def heading(self) -> str:

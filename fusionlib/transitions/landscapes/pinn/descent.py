@@ -18,6 +18,7 @@ from fusionlib.transitions.wells.whitening import Whitened
 
 ARRIVED = 1e-4  # the share of the top below which V is quadratic, and gives the rest of the action
 STALLED = 1e-2  # below this share, the network's error may be as large as V, and hold a path in a false dip
+CREEPING = 0.99  # of V a leg before: a path that is still so high is held there
 ACCURACY = 1e-5  # relative, of the integration: well below the network's error
 STRAY = 0.05  # a path has strayed once its action exceeds V by this share of the top
 LEEWAY = 0.5  # or once it is this much further out than any cell
@@ -81,6 +82,7 @@ class TrainedWell:
         states = [state.copy()]
         moving = np.ones(count, bool)
         actions = np.full(count, np.inf)
+        values = self.network.values(ends)
         for _ in range(MAX_LEGS):
             options = {"rtol": accuracy, "atol": np.tile(atol, moving.sum()), "lband": d, "uband": d}
             solver = LSODA(rates, times[-1], state[moving].ravel(), horizon, **options)
@@ -91,12 +93,14 @@ class TrainedWell:
                 state[moving] = solver.y.reshape(-1, d + 1)
                 times.append(solver.t)
                 states.append(state.copy())
+            before = values
             values = self.network.values(state[:, :d])
             totals = state[:, d] + values
             arrived = moving & (values < floor * top)
             actions[arrived] = totals[arrived]
             moving &= ~arrived & (totals < allowed) & (radius(state[:, :d]) < farthest)
-            if solver.status != "running" or not moving.any():
+            held = (values < STALLED * top) & (values > CREEPING * before)
+            if solver.status != "running" or held[moving].all():
                 break
         history = np.array(states)
         descents = Descents(np.array(times), points=history[..., :d], spent=history[..., d], actions=actions)

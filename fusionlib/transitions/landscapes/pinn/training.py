@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusionlib.transitions.dynamics.equilibria import FixedPoint
-from fusionlib.transitions.landscapes.admission import refuse_thin_features
+from fusionlib.transitions.landscapes.admission import barrier_bound, refuse_thin_features
 from fusionlib.transitions.landscapes.pinn.checks import Estimate, estimate, trimmed
 from fusionlib.transitions.landscapes.pinn.descent import TrainedWell
 from fusionlib.transitions.landscapes.pinn.loss import FINE_FLOOR, Batch
@@ -52,6 +52,7 @@ OVERHANG = 1.03  # of the top: fine training leaves out higher points, where V m
 MAX_STAGES = 120  # a well takes a few dozen
 STALLED_STAGES = 12  # over which the region's top must rise by
 LEAST_PROGRESS = 1.05  # this factor, or it will not get there
+OVERSHOOT = 3  # times the least action to a saddle: a region that gets so high has lost the valley that leads there
 MOST_RISE = 1.5  # of the top in one stage
 SADDLE_IN_SIGHT = 0.4  # the gap beyond the last cell over which V can be extrapolated to a saddle
 
@@ -143,6 +144,7 @@ class _Training:
     def grow(self) -> None:
         """Widen the region in stages, until it meets a saddle or the level."""
         self._fit(2 * self.plan.steps, fine=False)
+        highest = OVERSHOOT * barrier_bound(self.frame.system, self.frame.home)
         tops: list[float] = []
         while len(tops) < MAX_STAGES:
             ceiling = self._ceiling()
@@ -154,6 +156,8 @@ class _Training:
             refuse_thin_features(self.frame.system, self.frame.home, self.frame.to_physical(self.region.x))
             if self.region.top == ceiling:
                 return
+            if self.region.top > highest:
+                raise NotConverged(f"its V rose to {OVERSHOOT} times the barrier without meeting a saddle")
             tops.append(self.region.top)
             if max(tops[-STALLED_STAGES:]) < LEAST_PROGRESS * max(tops[:-STALLED_STAGES], default=0):
                 break

@@ -24,6 +24,7 @@ FEW_BATCHES = 3  # of a sampler on which the time hardly depends
 ROUGH = 0.4  # of the usual least number of batches
 HARDLY = 0.01  # relative change of the time for a doubling of a sampler's means
 NUDGE = 1e-6  # relative, for derivatives
+FORECASTING = 0.5  # relative error: a wider interval says little of the work that is left
 TASKS_AT_ONCE = 8  # for each worker, between looks at the patience that is left
 
 
@@ -80,12 +81,28 @@ def directly(stepper: Stepper, home: LimitSet, max_steps: float) -> Method:
     return Method([Direct(stepper, home, max_steps)], lambda means: float(means[0][0]))
 
 
-def too_long(precision: float, error: float) -> Refused:
-    """The refusal of a `precision` that is out of reach, when the relative `error` has been reached."""
-    return Refused(
-        f"the mean time is too long to simulate within ±{precision:.2g} in {MAX_WORK:.0e} steps "
-        f"(±{error:.2g} so far); ask for a looser `precision`, or use another method"
-    )
+class _Progress(NamedTuple):
+    """An estimate so far. For each sampler: the relative variance that it brings, and the steps that it has taken."""
+
+    estimate: Estimate
+    variances: Array
+    steps: Array
+
+    def growth(self, precision: float, enough: float = math.inf) -> Array:
+        """By what factor each sampler's batches must grow, for a relative `precision` at the least cost (Neyman).
+
+        Refuses if that is out of reach, unless the work is to stop sooner, after `enough` steps.
+        """
+        found, variances, steps = self
+        quantile = found.error / found.standard_error
+        growth = np.sqrt(variances / steps) * np.sqrt(variances * steps).sum() * (quantile / precision) ** 2
+        error = found.error / found.value
+        if min(growth @ steps, enough) > MAX_WORK and (error < FORECASTING or steps.sum() > MAX_WORK / 10):
+            raise Refused(
+                f"the mean time is too long to simulate within ±{precision:.2g} in {MAX_WORK:.0e} steps "
+                f"(±{error:.2g} so far); ask for a looser `precision`, or use another method"
+            )
+        return growth
 
 
 class Tally:
@@ -117,42 +134,49 @@ class Tally:
                 slopes[number][column] = math.log(self.method.time(nudged) / value) / NUDGE
         return slopes
 
+    def _progress(self, *, rough: bool = False) -> _Progress:
+        """The estimate, once each sampler that matters has its least number of batches."""
+        while True:
+            rows = [np.vstack([batch.rows for batch in batches]) for batches in self.batches]
+            means = [table.mean(axis=0) for table in rows]
+            value = self.method.time(means)
+            slopes = self._slopes(means, value)
+            least = [
+                sampler.first_batches * (ROUGH if rough else 1) if np.abs(slope).max() > HARDLY else 0
+                for sampler, slope in zip(self.method.samplers, slopes, strict=True)
+            ]
+            if (self._counts() >= least).all():
+                break
+            self._fill(least)
+
+        sizes = np.array([len(table) for table in rows])
+        influences = (
+            table / np.where(mean, mean, 1) @ slope for table, mean, slope in zip(rows, means, slopes, strict=True)
+        )
+        variances = np.array([np.var(influence, ddof=1) for influence in influences]) / sizes + 1e-100
+        spread = value * math.sqrt(variances.sum())
+        freedom = variances.sum() ** 2 / np.sum(variances**2 / (sizes - 1))  # Welch and Satterthwaite's
+        steps = np.array([sum(batch.steps for batch in batches) for batches in self.batches], dtype=float)
+        details = {"samples": int(sizes.sum()), "steps": float(steps.sum())}
+        return _Progress(Estimate(value, spread, stdtrit(freedom, UPPER_QUANTILE) * spread, details), variances, steps)
+
+    def _counts(self) -> np.ndarray:
+        return np.array([len(batches) for batches in self.batches])
+
+    def require_in_reach(self, precision: float) -> None:
+        """Refuse if the batches so far show that a relative `precision` would take too long."""
+        self._progress().growth(precision)
+
     def estimate(self, precision: float, enough: float = math.inf, *, rough: bool = False) -> Estimate:
         """Add batches until the 95% interval is within the relative `precision`, or they have taken `enough` steps.
 
         A `rough` estimate makes do with fewer batches than are needed to be sure of its interval.
         """
         while True:
-            rows = [np.vstack([batch.rows for batch in batches]) for batches in self.batches]
-            means = [table.mean(axis=0) for table in rows]
-            value = self.method.time(means)
-            slopes = self._slopes(means, value)
-            counts = np.array([len(batches) for batches in self.batches])
-            least = [
-                sampler.first_batches * (ROUGH if rough else 1) if np.abs(slope).max() > HARDLY else 0
-                for sampler, slope in zip(self.method.samplers, slopes, strict=True)
-            ]
-            if (counts < least).any():
-                self._fill(least)
-                continue
-
-            sizes = np.array([len(table) for table in rows])
-            influences = (
-                table / np.where(mean, mean, 1) @ slope for table, mean, slope in zip(rows, means, slopes, strict=True)
-            )
-            variances = np.array([np.var(influence, ddof=1) for influence in influences]) / sizes + 1e-100
-            spread = math.sqrt(variances.sum())
-            freedom = variances.sum() ** 2 / np.sum(variances**2 / (sizes - 1))  # Welch and Satterthwaite's
-            error = stdtrit(freedom, UPPER_QUANTILE) * spread
-            steps = np.array([sum(batch.steps for batch in batches) for batches in self.batches], dtype=float)
-            if error <= precision or steps.sum() > enough:
-                return Estimate(
-                    value, value * spread, value * error, {"samples": int(sizes.sum()), "steps": steps.sum()}
-                )
-
-            # Neyman's allocation gives that precision at the least cost.
-            growth = np.sqrt(variances / steps) * np.sqrt(variances * steps).sum() * (error / spread / precision) ** 2
-            hopeless = min(growth @ steps, enough) > MAX_WORK
-            if hopeless and (error < 0.5 or steps.sum() > MAX_WORK / 10):  # a wider interval forecasts little
-                raise too_long(precision, error)
-            self._fill(counts * np.minimum(SPARE * growth, min(MAX_GROWTH, SPARE * enough / steps.sum())))
+            progress = self._progress(rough=rough)
+            found = progress.estimate
+            steps = progress.steps.sum()
+            if found.error <= precision * found.value or steps > enough:
+                return found
+            most = min(MAX_GROWTH, SPARE * enough / steps)
+            self._fill(self._counts() * np.minimum(SPARE * progress.growth(precision, enough), most))

@@ -11,11 +11,11 @@ from fusionlib.errors import Refused
 from fusionlib.transitions.dynamics.fates import LimitSet, describe
 from fusionlib.transitions.simulation.approach import require_reachable
 from fusionlib.transitions.simulation.pacing import STEP, Pace
-from fusionlib.transitions.simulation.stepper import MAX_WORK, Diverged, Stepper, require_finished, spread_over
+from fusionlib.transitions.simulation.stepper import Diverged, Stepper, require_finished, spread_over
 from fusionlib.transitions.simulation.stepping import ARRIVED
 from fusionlib.transitions.systems.features import thin_features
 from fusionlib.transitions.systems.system import System
-from fusionlib.transitions.times.monte_carlo.batches import Estimate, Method, Tally, directly, too_long
+from fusionlib.transitions.times.monte_carlo.batches import Estimate, Method, Tally, directly
 from fusionlib.transitions.times.monte_carlo.pilot import RUNS, Pilot, first_pace, run_pilot
 from fusionlib.transitions.times.monte_carlo.renewal import Renewal, step_share
 from fusionlib.transitions.times.monte_carlo.trips import Stuck, measure_shape
@@ -47,7 +47,6 @@ ROUGH_BIAS = 1 / 3
 ALLOWED_BIAS = 0.7  # of the precision
 CHECK_NOISE = 0.4  # of the precision: the most that the check's own interval should add to the bias
 FIRST_LOOK = 3  # times the precision, to which the answer is taken before its step is judged
-HOPELESS = 2  # times the limit on the work: a first look forecasts it only that well
 
 Methods = Callable[[float], tuple[Method, Pace]]  # from a multiple of the first time step
 
@@ -87,9 +86,8 @@ def _checked_estimate(
             continue
         affordable = fine.error / fine.value * math.sqrt(fine.details["steps"] / AFFORDABLE)
         precision = float(np.clip(affordable, precision, loosest))
+        tally.require_in_reach(precision)  # before the check, which is as dear
         enough = fine.details["steps"] * max(1, (fine.error / fine.value / precision) ** 2)
-        if enough > HOPELESS * MAX_WORK:  # then the check, which is as dear, need not be waited for
-            raise too_long(precision, fine.error / fine.value)
         try:
             check = Tally(method(CHECK_STEP * factor)[0], random, jobs)
             coarse = check.estimate(CHECK_NOISE * precision / bias_share, enough, rough=True)
