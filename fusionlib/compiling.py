@@ -23,6 +23,7 @@ from numba.extending import is_jitted
 # Threads may run compiled code side by side, and a division by zero gives infinity, as in NumPy.
 DEFAULTS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 DIGEST_BYTES = 8  # enough to tell all versions of one function apart, and short enough for a file's name
+ROUNDER = 1.5 * 2**52  # adding it rounds a float to a whole number, which it leaves in the lowest bits
 
 
 class _Announcer(event.Listener):

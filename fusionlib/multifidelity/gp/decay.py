@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from fusionlib.compiling import jit
+from fusionlib.compiling import ROUNDER, jit
 
 _LARGEST = 200.0  # products of values below exp(−200) underflow, which is slow
 _LN2_HIGH = 0.693145751953125  # ln 2 in two parts, the first so short that its whole multiples are exact
 _LN2_LOW = 1.42860682030941723212e-6
-_ROUNDER = 1.5 * 2**52  # adding it rounds a float to a whole number, which it leaves in the lowest bits
 _EXPONENT_BIAS = 1023
 _MANTISSA_BITS = 52
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))  # the next term is below 2e-16
@@ -19,8 +18,8 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))  # the
 def decay(x: float) -> float:
     """exp(−x) for x ≥ 0, as 2ⁿ exp(r) with |r| ≤ ½ ln 2. It stays at exp(−200) beyond 200."""
     x = _LARGEST if x > _LARGEST else x
-    rounded = _ROUNDER - x * (1 / math.log(2))
-    n = rounded - _ROUNDER
+    rounded = ROUNDER - x * (1 / math.log(2))
+    n = rounded - ROUNDER
     r = (-x - n * _LN2_HIGH) - n * _LN2_LOW
     series = 0.0
     for power in range(len(_TAYLOR)):

@@ -9,6 +9,7 @@ import numpy as np
 from fusionlib.errors import Refused
 from fusionlib.multifidelity.data.scaling import Scaling
 from fusionlib.multifidelity.gp.kernels import JITTER
+from fusionlib.multifidelity.gp.linear import LinearLikelihood, Parameters
 from fusionlib.multifidelity.gp.process import Sample
 from fusionlib.multifidelity.joint.expansions import LinearFields
 from fusionlib.multifidelity.joint.fields import LinearField
@@ -79,21 +80,22 @@ class AR1(Model):
         """GPy's parameters of greatest likelihood. The search is over the logarithms of those that are positive."""
         from fusionlib.multifidelity.gp.search import maximise
 
-        model = _emukit_model(sample)
-        names = model.parameter_names_flat()
+        names = _emukit_model(sample).parameter_names_flat()
         is_multiple = np.array([".scale" in name for name in names], bool)  # these alone may be negative
         is_noise = np.array(["noise" in name for name in names], bool)
         is_length = np.array(["lengthscale" in name for name in names], bool)
-
-        def parameters(point: np.ndarray) -> np.ndarray:
-            return np.where(is_multiple, point, np.exp(point))
+        in_kernels = ~(is_multiple | is_noise)
+        levels = is_noise.sum()
+        likelihood = LinearLikelihood(sample.z[:, : is_length.sum() // levels], sample.z[:, -1].astype(int), sample.y)
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            try:
-                model[:] = parameters(point)
-            except np.linalg.LinAlgError:  # GPy's refusal of a matrix that is not positive definite
-                return -np.inf, point
-            return float(model.log_likelihood()), model.gradient * np.where(is_multiple, 1, np.exp(point))
+            kernels = point[in_kernels].reshape(levels, -1)
+            value, slopes = likelihood(Parameters(kernels, point[is_multiple], point[is_noise]))
+            gradient = np.empty_like(point)
+            gradient[in_kernels] = slopes.kernels.ravel()
+            gradient[is_multiple] = slopes.multiples
+            gradient[is_noise] = slopes.noises
+            return value, gradient
 
         typical = np.where(is_noise, np.log(_FIRST_NOISE), 0.0)
         typical[is_multiple] = _signs(sample)
@@ -102,7 +104,7 @@ class AR1(Model):
         lower = np.where(is_length, _LEAST_LOG_LENGTH, _LEAST_LOG_VARIANCE)
         lower[is_multiple] = -np.inf
         best = maximise(objective, progress(starts, "fitting"), lower, _UPPER_BOUND)
-        return best._replace(point=parameters(best.point))
+        return best._replace(point=np.where(is_multiple, best.point, np.exp(best.point)))
 
     def _at_level(self, x: np.ndarray, level: int) -> np.ndarray:
         """Points as emukit takes them: scaled, with the level's number as a last column."""

@@ -10,8 +10,8 @@ from fusionlib.results import Result
 from fusionlib.transitions.systems.box import Box
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.features import thin_features
+from fusionlib.transitions.systems.newton import SAME_POINT
 from fusionlib.transitions.systems.system import System, remembered
-from fusionlib.transitions.systems.zeros import SAME_POINT
 
 MARGINAL = 1e-9  # of the other rates: a smaller one is zero
 TURNING = 1e-6  # of an eigenvalue: a smaller imaginary part is the round-off of a double one

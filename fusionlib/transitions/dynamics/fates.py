@@ -17,8 +17,8 @@ from fusionlib.transitions.dynamics.equilibria import (
 )
 from fusionlib.transitions.patience import check_patience
 from fusionlib.transitions.systems.expressions.tape import Array
+from fusionlib.transitions.systems.newton import SAME_POINT
 from fusionlib.transitions.systems.system import System, remembered
-from fusionlib.transitions.systems.zeros import SAME_POINT
 
 LimitSet = FixedPoint | Cycle
 End = LimitSet | str  # where an orbit ends, or one of these phrases:

@@ -13,8 +13,8 @@ from fusionlib.results import Result
 from fusionlib.transitions.landscapes.pictures import draw_wells
 from fusionlib.transitions.landscapes.result import Quasipotential
 from fusionlib.transitions.systems.expressions.tape import Array
+from fusionlib.transitions.systems.newton import SAME_POINT
 from fusionlib.transitions.systems.system import System
-from fusionlib.transitions.systems.zeros import SAME_POINT
 
 SAME_HEIGHT = 0.01  # relative: saddles that tie, as by symmetry, are equally the lowest way out
 

@@ -7,9 +7,9 @@ from scipy.sparse.linalg import eigsh
 
 from fusionlib.transitions.paths.minima import Minimum
 from fusionlib.transitions.paths.solver.action import Trial
+from fusionlib.transitions.paths.solver.assembly import banded
 from fusionlib.transitions.paths.solver.curves import node_times
 from fusionlib.transitions.paths.solver.ends import well_units
-from fusionlib.transitions.paths.solver.newton import assemble
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.system import System, remembered
 
@@ -22,8 +22,8 @@ def _hessians(path: Minimum) -> tuple[Array, Array]:
     """The action's Hessian and Gauss–Newton's part of it, in LAPACK's lower banded form."""
     expansion = Trial(path.problem, path.curve).expansion
     d = path.problem.system.dimension
-    positive = assemble(expansion.positive, d)
-    return positive + assemble(expansion.rest, d), positive
+    positive = banded(expansion.positive, d)
+    return positive + banded(expansion.rest, d), positive
 
 
 def is_minimum(path: Minimum) -> bool:

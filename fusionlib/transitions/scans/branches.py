@@ -17,8 +17,8 @@ from fusionlib.transitions.scans.cycle_branches import cycle_branches, same_cycl
 from fusionlib.transitions.scans.result import BranchPoint, Scan
 from fusionlib.transitions.scans.slices import Found, Slice, climb, examine
 from fusionlib.transitions.scans.values import checked_values, models_along
+from fusionlib.transitions.systems.newton import SAME_POINT
 from fusionlib.transitions.systems.system import System
-from fusionlib.transitions.systems.zeros import SAME_POINT
 
 WORTH_WORKERS = 200  # values without barriers; for fewer, starting the workers costs more than it saves
 CHUNK = 25  # neighbouring values in one task, at most; paths are searched afresh at its ends, and continued between

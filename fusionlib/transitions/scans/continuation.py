@@ -7,8 +7,8 @@ import numpy as np
 
 from fusionlib.transitions.dynamics.equilibria import FixedPoint, classify, newton
 from fusionlib.transitions.systems.expressions.tape import Array
+from fusionlib.transitions.systems.newton import SAME_POINT
 from fusionlib.transitions.systems.system import System
-from fusionlib.transitions.systems.zeros import SAME_POINT
 
 # Shares of the way between the two values.
 RESOLUTION = 1e-7  # to which a bifurcation is placed

@@ -15,8 +15,8 @@ from fusionlib.transitions.dynamics.fates import LimitSet, describe, distance_to
 from fusionlib.transitions.landscapes.quasipotentials import quasipotential
 from fusionlib.transitions.survey.ends import transition_end
 from fusionlib.transitions.survey.result import Barrier, Escape, Survey
+from fusionlib.transitions.systems.newton import SAME_POINT
 from fusionlib.transitions.systems.system import System
-from fusionlib.transitions.systems.zeros import SAME_POINT
 from fusionlib.transitions.times.passage import mean_passage_time
 from fusionlib.transitions.wells.targets import lies_in
 

@@ -38,3 +38,14 @@ def solved(matrices: Array, right: Array, for_zero: float) -> Array:
             for j in range(sides):
                 solutions[k, i, j] = table[i, d + j] / table[i, i]
     return solutions
+
+
+@jit()
+def inverted(matrices: Array, units: Array) -> Array:
+    """The inverses of `matrices` (m, d, d), with pivots chosen as if each row were in its `units`. NaN if singular."""
+    scaled = np.empty_like(matrices)
+    identities = np.empty_like(matrices)
+    for k, i, j in np.ndindex(matrices.shape):
+        scaled[k, i, j] = matrices[k, i, j] / units[i]
+        identities[k, i, j] = (i == j) / units[i]
+    return solved(scaled, identities, np.nan)

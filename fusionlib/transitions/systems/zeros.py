@@ -1,6 +1,6 @@
 """The zeros of a drift, by Newton's method from many starts, and the box that suits them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,18 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from fusionlib.errors import Refused
+from fusionlib.transitions.systems import newton
 from fusionlib.transitions.systems.box import Box
-from fusionlib.transitions.systems.elimination import solved
 from fusionlib.transitions.systems.expressions.fields import Function
 from fusionlib.transitions.systems.expressions.tape import Array
-
-# Lengths are in units of the box.
-SAME_POINT = 1e-6
-SETTLED = 1e-11  # Newton's last step
-LONGEST_STEP = 0.25
-FARTHEST = 5  # from its start, beyond which an iteration is given up
-ITERATIONS = 100  # far from a cubic's zeros, each step gains only a third
-NUDGE = 1e-9  # of the typical rate: what a singular Jacobian is given in its flat direction
+from fusionlib.transitions.systems.newton import SAME_POINT
 
 MAX_ZEROS = 1000  # in the box; as many again are kept beside it
 ROUNDS = 8
@@ -48,37 +41,18 @@ class ZeroFinder:
         sizes = np.abs(self.scaled_jacobian(self.box.sample(256))).max(axis=(1, 2))
         return float(np.quantile(sizes[sizes > 0], 0.1)) if (sizes > 0).any() else 1.0
 
+    def _compiled(self, solver: Callable[..., Array], points: Array) -> Array:
+        points = np.array(points, dtype=float, order="C")
+        return solver(self.drift.tape, self.jacobian.tape, self.box.width.copy(), self.typical_rate, points)
+
     def step(self, points: Array) -> Array:
         """Newton's step from points (m, d), in units of the box. A singular Jacobian is nudged."""
-        speeds = (self.drift(points) / self.box.width)[..., None]
-        return -solved(self.scaled_jacobian(points), speeds, NUDGE * self.typical_rate)[..., 0]
+        return self._compiled(newton.steps, points)
 
-    @np.errstate(all="ignore")
     def newton(self, starts: Array) -> Array:
         """The zeros that Newton's method reaches from `starts` (m, d); NaN where it reaches none."""
-        box = self.box
-        points = np.array(starts, dtype=float)
-        roots = np.full_like(points, np.nan)
-        reach = np.full(len(points), LONGEST_STEP)
-        active = np.arange(len(points))
-        for _ in range(ITERATIONS):
-            step = self.step(points) * box.width
-            length = box.length(step)
-            trial = points + step * np.minimum(1, reach / length)[:, None]
-            speed = box.length(self.drift(trial))
-            defined = np.isfinite(speed)
-            points = np.where(defined[:, None], trial, points)
-            reach = np.where(defined, np.minimum(2 * reach, LONGEST_STEP), reach / 4)
-            settled = (length < SETTLED) & (speed < SAME_POINT * self.typical_rate)
-            going = ~settled & np.isfinite(length) & (box.length(points - starts[active]) < FARTHEST)
-            if not going.all():
-                roots[active[settled]] = points[settled]
-                active = active[going]
-                points = points[going]
-                reach = reach[going]
-            if not len(active):
-                break
-        return np.where(np.abs(roots) < 1e-14 * box.width, 0.0, roots)  # round-off would break a symmetry
+        roots = self._compiled(newton.roots, starts)
+        return np.where(np.abs(roots) < 1e-14 * self.box.width, 0.0, roots)  # round-off would break a symmetry
 
     def search(self, hints: Sequence[Array] = ()) -> Array:
         """The zeros (n, d) in the box or within one width of it, in order. Rounds go on until one finds nothing new.

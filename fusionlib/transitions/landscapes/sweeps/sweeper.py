@@ -16,8 +16,8 @@ from fusionlib.transitions.landscapes.sweeps.rings import Ring, around_cycle, ar
 from fusionlib.transitions.landscapes.sweeps.wavefront import TRAIL, Flow, Grid, Record, V, paint_band, sweep
 from fusionlib.transitions.patience import check_patience
 from fusionlib.transitions.systems.expressions.fields import compiled, dot
+from fusionlib.transitions.systems.newton import SAME_POINT
 from fusionlib.transitions.systems.system import System
-from fusionlib.transitions.systems.zeros import SAME_POINT
 
 COARSE = 12 / 128  # the spacing of the first rays, relative to the local scale
 MAX_STIFFNESS = 3000  # the attractor's fastest rate over its slowest; the steps grow in proportion

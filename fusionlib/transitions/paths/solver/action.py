@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fusionlib.transitions.dynamics.fates import LimitSet
+from fusionlib.transitions.paths.solver.assembly import residual_maps
 from fusionlib.transitions.paths.solver.curves import DEGREE, GAUSS, SLOPES, VALUES, WEIGHTS, Curve
 from fusionlib.transitions.paths.solver.ends import End, departure, well_shape
-from fusionlib.transitions.systems.elimination import solved
+from fusionlib.transitions.systems.elimination import inverted
 from fusionlib.transitions.systems.expressions.fields import Function, compiled
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.system import System, remembered
@@ -81,10 +82,8 @@ class Problem:
         return self._inverse(self.system.diffusion(self.home.position))
 
     def _inverse(self, diffusion: Array) -> Array:
-        units = np.outer(self.system.width, self.system.width)
-        matrices = ((diffusion + self.trace * self.even_noise) / units).reshape(-1, *units.shape)
-        identities = np.zeros_like(matrices) + np.eye(len(units))
-        return solved(matrices, identities, np.nan).reshape(diffusion.shape) / units
+        matrices = (diffusion + self.trace * self.even_noise).reshape(-1, *self.even_noise.shape)
+        return inverted(matrices, self.system.width.copy()).reshape(diffusion.shape)
 
     def weakest_noise(self, points: Array) -> Array:
         """The model's noise at points (n, d) in its weakest direction, as a share of `even_noise`."""
@@ -171,11 +170,7 @@ class Trial:
         weights = self.weights[..., None]
         slopes = SLOPES / (self.curve.durations[:, None, None] / 2)
 
-        linearised = slopes[:, :, None, :, None] * np.eye(d)[:, None] - VALUES[:, None, :, None] * h_px[:, :, :, None]
-        weighted = ((weights[..., None] * self.precision) @ linearised.reshape(count, -1, d, size)).reshape(
-            count, -1, size
-        )
-        linearised = linearised.reshape(count, -1, size)
+        linearised, weighted = residual_maps(self.curve.durations / 2, self.weights, self.precision.copy(), h_px.copy())
         positive = linearised.swapaxes(1, 2) @ weighted
         gradient = (slopes.swapaxes(1, 2) @ (weights * self.momenta) - VALUES.T @ (weights * h_x)).reshape(count, size)
         rest = -_PRODUCTS.T @ (weights * h_xx.reshape(count, -1, d * d))

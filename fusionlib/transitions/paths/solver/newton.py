@@ -2,9 +2,10 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.linalg import LinAlgError, cho_solve_banded, cholesky_banded
+from scipy.linalg.lapack import dpbtrf, dpbtrs
 
 from fusionlib.transitions.paths.solver.action import Expansion, Trial
+from fusionlib.transitions.paths.solver.assembly import banded, summed
 from fusionlib.transitions.paths.solver.curves import DEGREE, Curve
 from fusionlib.transitions.paths.solver.timing import is_winding, with_durations
 from fusionlib.transitions.patience import check_patience
@@ -24,16 +25,9 @@ STRETCH = 2  # the most by which one such change lengthens or shortens an elemen
 IDLE = 1e-12  # of the cost: an element whose motion costs less is at rest, and keeps its duration
 
 
-def assemble(blocks: Array, d: int) -> Array:
-    """Add up elements' vectors, or their matrices in LAPACK's lower banded form. Neighbours share one node."""
-    count, size = blocks.shape[:2]
-    if blocks.ndim == 3:
-        rows = np.arange(size)[:, None] + np.arange(size)
-        blocks = blocks[:, rows % size, np.arange(size)[:, None]] * (rows < size)
-    total = np.zeros((count + 1, size - d, *blocks.shape[2:]))
-    total[:-1] = blocks[:, :-d]
-    total[1:, :d] += blocks[:, -d:]
-    return total.reshape(-1, *blocks.shape[2:])[: count * (size - d) + d].T
+def _solved(factor: Array, right: Array) -> Array:
+    """By a banded Cholesky `factor`. SciPy's wrappers of these routines take longer than they do."""
+    return dpbtrs(factor, right, lower=True)[0]
 
 
 def _expansion(trial: Trial) -> Expansion:
@@ -41,7 +35,7 @@ def _expansion(trial: Trial) -> Expansion:
 
 
 def _per_element(trial: Trial, unknowns: Array) -> Array:
-    """The unknowns of a step, as one row for each element: the opposite of `assemble`."""
+    """The unknowns of a step, as one row for each element: the opposite of `summed`."""
     d = trial.problem.system.dimension
     stride = (len(unknowns) - d) // len(trial.curve)
     return sliding_window_view(unknowns, stride + d)[::stride]
@@ -66,7 +60,7 @@ def _bend(trial: Trial, expansion: Expansion, step: Array, moved: Trial) -> Arra
     linear = expansion.linearised @ _per_element(trial, step)[..., None]
     excess = moved.excess * np.sqrt(moved.weights / trial.weights)[..., None]  # at the weights before the step
     surplus = (excess - trial.excess).reshape(count, 1, -1) - linear.swapaxes(1, 2)
-    gradient = assemble((surplus @ expansion.weighted)[:, 0], d)
+    gradient = summed((surplus @ expansion.weighted).reshape(count, -1), d)
     stride = (len(step) - d) // count
     springs = zip(trial.springs, expansion.spring_slopes, trial.residuals, moved.residuals, strict=True)
     for spring, slope, before, after in springs:
@@ -79,7 +73,7 @@ def _try_step(trial: Trial, expansion: Expansion, factor: Array, step: Array, pr
     """The trial after a step, or after the step with its second order made good, if that is needed and cheaper."""
     moved = _moved(trial, step)
     if -np.inf < trial.cost - moved.cost < GOOD_STEP * promise:
-        correction = cho_solve_banded((factor, True), -_bend(trial, expansion, step, moved), check_finite=False)
+        correction = _solved(factor, -_bend(trial, expansion, step, moved))
         return min(moved, _moved(trial, step + correction), key=lambda other: other.cost)
     return moved
 
@@ -103,14 +97,13 @@ def remaining_gain(trial: Trial) -> float:
     """What an undamped step and better durations still promise. It shows a descent that has stalled."""
     d = trial.problem.system.dimension
     expansion = _expansion(trial)
-    gradient = assemble(expansion.gradient, d)
-    band = assemble(expansion.positive, d)
+    gradient = summed(expansion.gradient, d)
+    band = banded(expansion.positive, d)
     band[0] *= 1 + 1e-13  # round-off, in the free shift in time
-    try:
-        factor = cholesky_banded(band, lower=True, check_finite=False)
-    except LinAlgError:
+    factor, indefinite = dpbtrf(band, lower=True)
+    if indefinite:
         return np.inf
-    return float(gradient @ cho_solve_banded((factor, True), gradient) + trial.cost - retimed(trial).cost)
+    return float(gradient @ _solved(factor, gradient) + trial.cost - retimed(trial).cost)
 
 
 @np.errstate(all="ignore")
@@ -125,18 +118,17 @@ def descend(trial: Trial, tolerance: float, steps: int, damping: float = FIRST_D
         if number % RETIMING == 0:
             trial = retimed(trial)
         expansion = _expansion(trial)
-        gradient = assemble(expansion.gradient, d)
-        positive = assemble(expansion.positive, d)
-        rest = assemble(expansion.rest, d)
+        gradient = summed(expansion.gradient, d)
+        positive = banded(expansion.positive, d)
+        rest = banded(expansion.rest, d)
         while True:
             if damping > MOST_DAMPING:
                 return trial, False
-            try:
-                factor = cholesky_banded(positive + rest / (1 + damping), lower=True, check_finite=False)
-            except LinAlgError:
+            factor, indefinite = dpbtrf(positive + rest / (1 + damping), lower=True)
+            if indefinite:
                 damping = max(4 * damping, LEAST_DAMPING)
                 continue
-            whole = cho_solve_banded((factor, True), -gradient, check_finite=False)
+            whole = _solved(factor, -gradient)
             if -gradient @ whole < tolerance * trial.cost and damping < SETTLED_DAMPING:
                 return trial, True
             length = max(length, 1 / (1 + damping))

@@ -5,10 +5,9 @@ from decimal import Decimal
 
 import numpy as np
 
-from fusionlib.compiling import jit
+from fusionlib.compiling import ROUNDER, jit
 
 LARGEST_ANGLE = 1e6  # beyond this, the multiples below are no longer exact
-_ROUNDER = 1.5 * 2**52  # adding it rounds a float to a whole number, which it leaves in the lowest bits
 # π/2 in three parts, the first two so short that their whole multiples are exact.
 _QUARTER_TURN = Decimal("1.570796326794896619231321691639751442098584699687")
 _HIGH = math.floor(_QUARTER_TURN * 2**32) / 2**32
@@ -22,8 +21,8 @@ _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
 @jit(fastmath={"contract"}, forceinline=True)
 def turned_sine(x: float, quarter_turns: int) -> float:
     """sin(x + quarter_turns·π/2) for |x| ≤ `LARGEST_ANGLE`, from x = n·π/2 + r with |r| ≤ π/4."""
-    rounded = _ROUNDER + x * (2 / math.pi)
-    n = rounded - _ROUNDER
+    rounded = ROUNDER + x * (2 / math.pi)
+    n = rounded - ROUNDER
     r = x - n * _HIGH - n * _MIDDLE - n * _LOW
     square = r * r
     sine = 0.0
