@@ -5,9 +5,16 @@ from typing import Any
 import GPy
 import numpy as np
 from emukit.multi_fidelity.convert_lists_to_array import convert_xy_lists_to_arrays
+from emukit.multi_fidelity.kernels import LinearMultiFidelityKernel
+from emukit.multi_fidelity.models import GPyLinearMultiFidelityModel
 from emukit.multi_fidelity.models.non_linear_multi_fidelity_model import NonLinearMultiFidelityModel
 
 Levels = list[tuple[np.ndarray, np.ndarray]]
+
+
+def _stacked(levels: Levels) -> tuple[np.ndarray, np.ndarray]:
+    """All the rows, with the level's number as a last input."""
+    return convert_xy_lists_to_arrays(*map(list, zip(*levels, strict=True)))
 
 
 def emukit_nargp(levels: Levels, restarts: int = 5, kernel: str = "rbf", free_noise: bool = False) -> Any:
@@ -22,13 +29,20 @@ def emukit_nargp(levels: Levels, restarts: int = 5, kernel: str = "rbf", free_no
     x = range(inputs)
     f = range(inputs, inputs + 1)
     np.random.seed(0)
-    data = convert_xy_lists_to_arrays(*map(list, zip(*levels, strict=True)))
     model = NonLinearMultiFidelityModel(
-        *data, 2, [part(x), part(x) * part(f) + part(x)], optimization_restarts=restarts
+        *_stacked(levels), 2, [part(x), part(x) * part(f) + part(x)], optimization_restarts=restarts
     )
     if free_noise:
         model.models[0].Gaussian_noise.unfix()
     model.optimize()
+    return model
+
+
+def emukit_ar1(levels: Levels, restarts: int) -> Any:
+    np.random.seed(0)
+    kernel = LinearMultiFidelityKernel([GPy.kern.RBF(x.shape[1], ARD=True) for x, _ in levels])
+    model = GPyLinearMultiFidelityModel(*_stacked(levels), kernel, len(levels))
+    model.optimize_restarts(restarts, verbose=False, robust=True)
     return model
 
 
@@ -71,7 +85,7 @@ def botorch_moments(levels: Levels, x: np.ndarray, *, tasks: bool) -> tuple[np.n
 
     torch.manual_seed(0)
     inputs = x.shape[1]
-    rows, y = map(torch.tensor, convert_xy_lists_to_arrays(*map(list, zip(*levels, strict=True))))
+    rows, y = map(torch.tensor, _stacked(levels))
     unit_cube = Normalize(inputs + 1, indices=list(range(inputs)))
     if tasks:
         model = MultiTaskGP(rows, y, task_feature=inputs, input_transform=unit_cube)

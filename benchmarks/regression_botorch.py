@@ -16,8 +16,8 @@ from scipy.special import ndtri
 from benchmarks.harness import Row
 from benchmarks.peers import botorch_moments
 from benchmarks.regression_accuracy import UNSEEN_PROBLEMS
+from benchmarks.regression_inputs import as_problem, paper_experiments, standardised
 from benchmarks.regression_problems import ANALYTIC, Problem, analytic_problem, random_problem
-from fusionlib import datasets, experiments
 from fusionlib.multifidelity import MultiFidelityGP, scores
 from fusionlib.parallel import run_tasks
 
@@ -28,18 +28,14 @@ MODELS = {"multi-fidelity": False, "multi-task": True}
 
 def _score(problem: Problem) -> dict[tuple[str, str], float]:
     """The RMSE and the coverage, by model."""
-    levels = [(np.asarray(x, float), np.asarray(y).reshape(len(x), -1)[:, -1:]) for x, y in problem.levels]
-    x = np.asarray(problem.x, float)
-    ours = scores(problem.y, MultiFidelityGP().fit(levels).predict(x))
+    ours = scores(problem.y, MultiFidelityGP().fit(problem.levels).predict(problem.x))
     found = {("ours", name): value for name, value in ours.items()}
-    high = levels[-1][1]
-    standardised = [(rows, (y - y.mean()) / y.std()) for rows, y in levels]
+    levels, x, y, _ = standardised(problem)
     for name, tasks in MODELS.items():
         with warnings.catch_warnings(action="ignore"):
-            mean, std = botorch_moments(standardised, x, tasks=tasks)
-        misses = np.asarray(problem.y) - high.mean() - high.std() * mean
-        found[name, "rmse"] = float(np.sqrt(np.mean(misses**2)))
-        found[name, "coverage"] = float(np.mean(np.abs(misses) <= ndtri(0.975) * high.std() * std))
+            mean, std = botorch_moments(levels, x, tasks=tasks)
+        found[name, "rmse"] = float(np.sqrt(np.mean((y - mean) ** 2)) * problem.levels[-1][1].std())
+        found[name, "coverage"] = float(np.mean(np.abs(y - mean) <= ndtri(0.975) * std))
     return found
 
 
@@ -59,15 +55,8 @@ def _row(job: str, problems: Sequence[Problem]) -> Row:
 
 
 def measure() -> Iterator[Row]:
-    paper = {
-        "1-D benchmark": experiments.one_dimensional(),
-        "GKV": experiments.gkv(*datasets.gkv()),
-        "JET": experiments.jet(datasets.jet()),
-        **{f"LHD {channel}": experiments.lhd(datasets.lhd(), channel) for channel in experiments.LHD_CHANNELS},
-    }
-    for name, each in paper.items():
-        problems = [Problem(each.levels(rows), *each.held_out(rows), kind={}) for rows in each.splits(SPLITS)]
-        yield _row(f"{name}, {SPLITS} splits", problems)
+    for name, each in paper_experiments().items():
+        yield _row(f"{name}, {SPLITS} splits", [as_problem(each, rows) for rows in each.splits(SPLITS)])
     for name in ANALYTIC:
         yield _row(f"{name}, {SPLITS} designs", [analytic_problem(name, seed) for seed in range(SPLITS)])
     problems = [random_problem(seed) for seed in UNSEEN_PROBLEMS[:RANDOM_PROBLEMS]]

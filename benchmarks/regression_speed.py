@@ -1,8 +1,8 @@
 """Regression against stock emukit on GPy, SMT's MFK, BoTorch and the paper authors' `mfmodeling`, all on one thread.
 
-NARGP fits use the same kernel, restarts and standardised data on both sides; emukit takes one output a level, so
-JET has the growth rate alone beneath it there. Its lower noise, which it pins by default, is freed as in the paper.
-Likelihoods are summed over the levels. Peers' defaults get standardised data, without which they fail.
+NARGP and AR1 fits use the same kernel, restarts and standardised data on both sides; emukit takes one output a level,
+so JET has the growth rate alone beneath it. NARGP's lower noise, which emukit pins by default, is freed as in the
+paper. Likelihoods are summed over the levels. Peers' defaults get standardised data, without which they fail.
 Compilation and imports are left out. The last rows time each function on 50 low rows, 10 high rows and 1,000 points in
 three inputs, and then on ten times as many of each.
 """
@@ -23,25 +23,12 @@ from emukit.model_wrappers import GPyModelWrapper
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, timed
-from benchmarks.peers import DEFAULTS, Levels, at_top, emukit_nargp
+from benchmarks.peers import DEFAULTS, Levels, at_top, emukit_ar1, emukit_nargp
+from benchmarks.regression_inputs import as_problem, paper_experiments, standardised
 from benchmarks.regression_problems import threshold_flux
-from fusionlib import datasets, experiments
+from fusionlib import experiments
 from fusionlib.multifidelity import AR1, NARGP, MultiFidelityGP, load_model, scores, suggest, validate
-from fusionlib.multifidelity.data.scaling import Scaling
 from fusionlib.tables import read_table
-
-
-def _standardised(experiment: experiments.Experiment, centre: bool) -> tuple[Levels, np.ndarray, np.ndarray]:
-    """Plain arrays of order one, with one output a level, and the test data to match."""
-    (x_low, y_low), (x, y), (x_test, y_test) = (
-        (np.asarray(a), np.asarray(b).reshape(len(a), -1)[:, -1:])
-        for a, b in [*experiment.levels(), experiment.held_out()]
-    )
-    inputs = Scaling.of(x_low)
-    y_low, y, y_test = (
-        (values - centre * like.mean()) / like.std() for values, like in [(y_low, y_low), (y, y), (y_test, y)]
-    )
-    return [(inputs(x_low), y_low), (inputs(x), y)], inputs(x_test), y_test[:, 0]
 
 
 def _r2(y: np.ndarray, mean: np.ndarray) -> float:
@@ -58,8 +45,15 @@ def _nargp_fit(job: str, levels: Levels, restarts: int, kernel: str, least: floa
     return Row(f"NARGP fit, {job}", *times, f"{theirs / ours:.1f}×", f"≥ {least:g}×, ln L no worse", met)
 
 
+def _ar1_fit(job: str, levels: Levels) -> Row:
+    ours, model = timed(lambda: AR1().fit(levels))
+    theirs, peer = timed(lambda: emukit_ar1(levels, model.restarts))
+    times = f"{ours:.3f} s, ln L {model.log_likelihood:.2f}", f"emukit {theirs:.1f} s, ln L {peer.log_likelihood():.2f}"
+    return Row(f"AR1 fit, {job}", *times, f"{theirs / ours:.1f}×", "≥ 2×", theirs / ours >= 2)
+
+
 def _default_fit(name: str, experiment: experiments.Experiment) -> Row:
-    levels, x, y = _standardised(experiment, centre=True)
+    levels, x, y, _ = standardised(as_problem(experiment))
     ours, prediction = timed(lambda: MultiFidelityGP().fit(levels).predict(x), 3)
     seconds = []
     notes = []
@@ -93,7 +87,7 @@ def _peak_gigabytes(function: Callable[[], object]) -> float:
 
 
 def _prediction() -> Iterator[Row]:
-    levels, x, y = _standardised(experiments.one_dimensional(), centre=False)
+    levels, x, y, _ = standardised(as_problem(experiments.one_dimensional()), centre=False)
     peer = emukit_nargp(levels, 10)
     many = np.linspace(x.min(), x.max(), 10_000)[:, None]
     theirs, _ = timed(lambda: peer.predict(at_top(many)))
@@ -218,25 +212,22 @@ def _growth(folder: Path) -> Iterator[Row]:
 
 
 def measure() -> Iterator[Row]:
-    paper = {
-        "1-D": experiments.one_dimensional(),
-        "GKV": experiments.gkv(*datasets.gkv()),
-        "JET": experiments.jet(datasets.jet()),
-        "LHD": experiments.lhd(datasets.lhd()),
-    }
-    levels, x, _ = _standardised(paper["1-D"], centre=True)
+    paper = {name: each for name, each in paper_experiments().items() if name in ("1-D", "GKV", "JET", "LHD Gamma")}
+    levels, x, *_ = standardised(as_problem(paper["1-D"]))
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
         for warm_up in DEFAULTS.values():
             warm_up([(a[::4], b[::4]) for a, b in levels], x[:2])
         suggest(MultiFidelityGP().fit(levels), candidates=x)
+        AR1(restarts=1).fit(levels)
         with threadpool_limits(1):
             for name, experiment in paper.items():
                 restarts = experiment.recipe["restarts"]
                 kernel = experiment.recipe.get("kernel", "rbf")
-                yield _nargp_fit(name, _standardised(experiment, centre=False)[0], restarts, kernel, 10)
+                yield _nargp_fit(name, standardised(as_problem(experiment), centre=False).levels, restarts, kernel, 10)
             x, low, high = threshold_flux(1000, 0, 3)
             low = low + np.random.default_rng(0).normal(0, 0.05, len(low))
             yield _nargp_fit("1,000 low rows", [(x, low[:, None]), (x[:30], high[:30, None])], 2, "rbf", 2.5)
+            yield from (_ar1_fit(name, standardised(as_problem(paper[name])).levels) for name in ("1-D", "JET"))
             yield from (_default_fit(name, experiment) for name, experiment in paper.items())
             yield from _prediction()
             yield from _in_a_loop()

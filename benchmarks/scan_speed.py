@@ -38,7 +38,8 @@ def measure() -> Iterator[Row]:
     each = seconds / len(VALUES)
     result = f"{peer / seconds:.1f}× faster; barriers agree to {gap:.0e}"
     afresh = f"{peer / len(VALUES):.2f} s"
-    yield Row("`scan` with barriers, L-H, each of 25 values", f"{each:.2f} s", afresh, result, "0.05 s", each <= 0.05)
+    job = "`scan` with barriers, L-H, each of 25 values"
+    yield Row(job, f"{each:.2f} s", afresh, result, "≥ 5×", peer >= 5 * seconds)
 
     plasma = tr.load_system("kim_diamond")
     seconds, found = timed(partial(tr.scan, plasma, "Q", np.linspace(0.45, 1.05, 61), barriers=False))

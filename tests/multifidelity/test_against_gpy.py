@@ -3,12 +3,15 @@
 import GPy
 import numpy as np
 import pytest
+from emukit.multi_fidelity.kernels import LinearMultiFidelityKernel
+from emukit.multi_fidelity.models import GPyLinearMultiFidelityModel
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
 from fusionlib.multifidelity.gp.kernels import JITTER, Factor, Kernel, prior
 from fusionlib.multifidelity.gp.likelihood import log_likelihood, pack
+from fusionlib.multifidelity.gp.linear import LinearLikelihood, Parameters
 from fusionlib.multifidelity.gp.posterior import hamiltonian_chain, log_posterior
 from fusionlib.multifidelity.gp.process import Member, Process, Sample
 
@@ -76,3 +79,24 @@ def test_the_chain_samples_the_posterior():
     )
     assert_allclose(draws.mean(0), np.average(grid, 0, density), atol=0.05)
     assert_allclose(np.cov(draws.T), np.cov(grid.T, aweights=density, ddof=0), atol=0.06)
+
+
+@pytest.mark.parametrize("multiples", [[-1.3], [0.7, -2.0], [0.0, 1.5], [0.8, 1.1, -0.6]])
+def test_the_linear_model_has_emukit_s_likelihood_and_its_gradient(multiples):
+    rng = np.random.default_rng(len(multiples))
+    count = len(multiples) + 1
+    levels = np.repeat(np.arange(count), np.arange(count, 0, -1) * 3)
+    x, y = rng.normal(size=(len(levels), 2)), rng.normal(size=len(levels))
+    parameters = Parameters(rng.normal(0, 0.5, (count, 3)), np.array(multiples), rng.normal(-2, 0.5, count))
+    kernel = LinearMultiFidelityKernel([GPy.kern.RBF(2, ARD=True) for _ in range(count)])
+    oracle = GPyLinearMultiFidelityModel(np.c_[x, levels], y[:, None], kernel, count)
+
+    def by_emukit(point):
+        kernels, multiples, noises = np.split(point, [3 * count, -count])
+        oracle[:] = np.r_[np.exp(kernels), multiples, np.exp(noises)]
+        return oracle.log_likelihood()
+
+    value, gradient = LinearLikelihood(x, levels, y)(parameters)
+    point = np.concatenate(parameters, axis=None)
+    assert value == pytest.approx(by_emukit(point), abs=1e-9)
+    assert_allclose(np.concatenate(gradient, axis=None), approx_fprime(point, by_emukit), rtol=1e-4, atol=1e-5)

@@ -175,6 +175,7 @@ def test_its_picture_spans_the_well(plane):
         (constructed(4).system, [-1, 0, 0, 0], {}, "at most 3 variables"),
         (model({"x": "x - x**3", "y": "-y + x"}, {"x": "1", "y": "0"}), [-1, -1], {}, "noise vanishes"),
         (model({"x": "-x"}), [0], {}, "no way out"),
+        (model({"x": "x - x**3", "y": "-500*(y - sin(3*x))"}), [-1, 0], {"points": 400}, "3 times the barrier"),
         (tr.load_system("double_well"), [-1], {"level": 2}, "method='grid'"),
         (tr.load_system("double_well"), [-1], {"seed": 0.5}, "seed"),
         (tr.load_system("double_well"), [-1], {"width": 0}, "width must be a whole number"),

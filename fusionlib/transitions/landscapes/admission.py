@@ -12,12 +12,13 @@ from fusionlib.transitions.landscapes.layers import features_along, features_of,
 from fusionlib.transitions.landscapes.result import saddles_of
 from fusionlib.transitions.paths.routes import rough_barrier
 from fusionlib.transitions.systems.expressions.tape import Array
-from fusionlib.transitions.systems.system import System
+from fusionlib.transitions.systems.system import System, remembered
 
 CLEARLY_HIGHER = 1.05  # than the lowest saddle point: only such a cycle or rim stays clear of the trained region
 INSTEAD = "method='grid' takes that in one or two variables, and most_probable_path gives the barrier in more"
 
 
+@remembered
 def barrier_bound(system: System, home: FixedPoint) -> float:
     """What the barrier to a saddle point is at most, by the rough paths. Infinite if they do not say."""
     try:

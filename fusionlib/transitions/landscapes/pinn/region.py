@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 from fusionlib.results import Frozen
 from fusionlib.transitions.dynamics.exits import find_exits
+from fusionlib.transitions.landscapes.admission import barrier_bound
 from fusionlib.transitions.landscapes.pinn.network import Network
 from fusionlib.transitions.landscapes.pinn.scaling import Scaling
 from fusionlib.transitions.landscapes.result import FARTHEST, NotConverged
@@ -28,6 +29,7 @@ MOST_GROWTH = 1.25  # of the volume in one stage, since V beyond the region is o
 LEAST_RISE = 1.04  # of the top in one stage, so that one low spot on the edge cannot stall it
 EDGE_QUANTILE = 0.05  # stands for the least V on the edge, and is steadier
 
+CLEAR_OF_THE_RIM = 0.7  # of the barrier: a lower region is inside the basin, so its points need not be followed
 DRIFT_TIME = 4  # e-foldings of the slowest saddle, after which a point has shown its side
 DRIFT_STEPS = 2000  # bounds the work on a stiff model
 DRIFT_ACCURACY = 1e-3  # as a share of the well's size: only the side matters
@@ -83,7 +85,8 @@ class Region(Frozen):
         values = np.full(len(x), np.inf)
         values[near] = network.values(x[near])
         inside = values < ceiling
-        inside[inside] = self._in_basin(frame, scaling, x[inside])
+        if not (grow and ceiling < CLEAR_OF_THE_RIM * barrier_bound(frame.system, frame.home) < np.inf):
+            inside[inside] = self._in_basin(frame, scaling, x[inside])
         values[~inside] = np.inf
 
         if grow:  # lowest V first, and no higher than V at the edge of reach
