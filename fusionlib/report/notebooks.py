@@ -24,7 +24,7 @@ from fusionlib.report.pages import Page, notebook_number
 
 AT_ONCE = 2
 # By run time at default parameters, so that no core idles while a long notebook finishes alone.
-LONGEST_FIRST = (6, 8, 3, 11, 10, 7, 5, 4, 9, 2, 1)
+LONGEST_FIRST = (6, 3, 8, 10, 7, 5, 12, 11, 4, 9, 2, 1)
 _SWITCH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 
 

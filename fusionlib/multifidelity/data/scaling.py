@@ -124,10 +124,12 @@ class Scaling(Frozen):
         return result
 
     def stretch(self, values: np.ndarray) -> np.ndarray:
-        """The change in each value per unit change in its scaled form."""
-        inside = np.clip(values + self.shift, self.floor, self.ceiling)
-        warp = inside ** (1 - self.power) * self.floor**self.power
-        return self.scale * np.where(self.floor > 0, warp, 1.0)
+        """The change in each value per unit of its scaled form. `values` (m, k) may be just the first k columns."""
+        columns = self.columns[: values.shape[-1]]
+        floor = columns["floor"]
+        inside = np.minimum(np.maximum(values + columns["shift"], floor), columns["ceiling"])
+        warp = inside ** (1 - columns["power"]) * floor ** columns["power"]
+        return columns["scale"] * np.where(floor > 0, warp, 1.0)
 
     def undo(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For a scaling of one column: the values that were scaled to these, and the `stretch` there."""

@@ -135,9 +135,7 @@ class Chain(Model):
 
     def _scales(self, x: np.ndarray) -> np.ndarray:
         scalings = [stage.outputs[0].processes[0].member.space.features for stage in self.stages]
-        inputs = x.shape[1]
-        padded = (np.hstack([x, np.zeros((len(x), len(scaling.scale) - inputs))]) for scaling in scalings)
-        return np.minimum.reduce([scaling.stretch(z)[:, :inputs] for scaling, z in zip(scalings, padded, strict=True)])
+        return np.minimum.reduce([scaling.stretch(x) for scaling in scalings])
 
     def _nonnegative(self, level: int) -> np.ndarray:
         return np.array([output.nonnegative for output in self.stages[level].outputs])
