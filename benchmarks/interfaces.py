@@ -1,21 +1,23 @@
 """Wall-clock time of whole commands, each in a new process, with compiled code cached except where the row says.
 
-The tables have three inputs: 100 low rows, 20 high rows and 1,000 points, and then ten times as many of each. From the
-time of `predict` we also subtract that of a process that only imports the third-party modules that the command
-imported; both take the median of seven runs. The report and the tests run once, at default parameters.
+The tables have three inputs: 100 low rows, 20 high rows and 1,000 points, and then ten times as many of each. The
+model is a double well that drives a chain, in 2 variables and then in 20. From the time of `predict` we also subtract
+that of a process that only imports the third-party modules that the command imported; both take the median of seven
+runs. The report and the tests run once, at default parameters.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.harness import Row, timed
 from benchmarks.regression_problems import threshold_flux
+from tests.transitions.models import chain_drifts
 
 FUSIONLIB = str(Path(sys.executable).with_name("fusionlib"))
 LIST_LIBRARIES = """
@@ -40,6 +42,10 @@ ON_TABLES = {
         *("-p", "candidates", "points.csv", "-p", "splits", "5"),
     ),
 }
+ON_MODELS = {
+    "`fusionlib transitions`": ("transitions", "chain.toml", "--eps=0.1"),
+    "Notebook 10, with its page": ("report", "10", "-p", "model", "chain.toml"),
+}
 
 
 def seconds(folder: str | None, *command: str, repeats: int = 1) -> float:
@@ -53,12 +59,17 @@ def write_tables(folder: str, size: int) -> None:
         table.to_csv(Path(folder, f"{name}.csv"), index=False)
 
 
-def on_tables(folder: str) -> Iterator[Row]:
+def write_model(folder: str, size: int) -> None:
+    variable = '[variables.{}]\ndrift = "{}"\nnoise = 1\nrange = [-2, 2]\n'
+    Path(folder, "chain.toml").write_text("".join(variable.format(*each) for each in chain_drifts(2 * size).items()))
+
+
+def growth(folder: str, jobs: dict[str, tuple[str, ...]], write: Callable[[str, int], None]) -> Iterator[Row]:
     taken = {}
     for size in (1, 10):
-        write_tables(folder, size)
-        taken[size] = [seconds(folder, FUSIONLIB, *command) for command in ON_TABLES.values()]
-    for job, small, large in zip(ON_TABLES, *taken.values(), strict=True):
+        write(folder, size)
+        taken[size] = [seconds(folder, FUSIONLIB, *command) for command in jobs.values()]
+    for job, small, large in zip(jobs, *taken.values(), strict=True):
         yield Row(job, f"{small:.1f} s, then {large:.1f} s", "–", f"grows {large / small:.1f}×", "–", None)
 
 
@@ -90,10 +101,9 @@ def measure() -> Iterator[Row]:
         taken = seconds(folder, FUSIONLIB, "--help", repeats=7)
         yield Row("`fusionlib --help`", f"{taken:.2f} s", "–", "–", "under 0.3 s", taken < 0.3)
         yield beyond_imports(folder)
-        yield from on_tables(folder)
+        yield from growth(folder, ON_TABLES, write_tables)
         yield first_command(folder)
-        taken = seconds(folder, FUSIONLIB, "report", "10")
-        yield Row("Notebook 10, with its page", f"{taken:.0f} s", "–", "–", "–", None)
+        yield from growth(folder, ON_MODELS, write_model)
 
     taken = seconds(None, "make", "report")
     yield Row("`make report`", f"{taken:.0f} s", "–", "–", "under 300 s", taken < 300)

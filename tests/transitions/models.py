@@ -22,6 +22,11 @@ def model(drifts, noise="1", span=(-2, 2), **options):
     )
 
 
+def chain_drifts(dimension):
+    """A double well in x0 and x1, which drives a chain of further variables. They do not act back on it."""
+    return {"x0": "x0 - x0**3 + 0.2*x1"} | {f"x{k}": f"0.5*x{k - 1} - x{k}" for k in range(1, dimension)}
+
+
 @dataclass
 class Known:
     """A system with its quasipotential from `start`, and the prefactor of the mean time of a whole transition."""

@@ -10,7 +10,7 @@ from fusionlib import transitions as tr
 from fusionlib.transitions.patience import check_patience, patience
 from fusionlib.transitions.times import choice
 from fusionlib.transitions.times.markov import occupancies
-from tests.transitions.models import model
+from tests.transitions.models import chain_drifts, model
 from tests.transitions.random_models import Line, random_case
 
 METHODS = ["pde", "asymptotic", "simulation"]
@@ -145,3 +145,27 @@ def test_asking_a_system_again_gives_the_same_time(method):
     case = random_case(19)  # a side well in one variable
     ask = partial(tr.mean_passage_time, case.system, case.start, case.until, eps=2 * case.eps, method=method)
     assert ask().value == ask().value
+
+
+def across(dimension, **options):
+    system = model(chain_drifts(dimension))
+    return tr.mean_passage_time(system, *tr.attractors(system), **options)
+
+
+def test_variables_that_do_not_act_back_do_not_delay_the_arrival():
+    """In twelve variables, orbits would hardly ever find a ball as small as the one that serves in two."""
+    time = across(12, eps=0.25, method="simulation", precision=0.05)
+    assert time.value == pytest.approx(across(2, eps=0.25, method="pde").value, abs=time.error)
+
+
+def test_nor_do_they_widen_the_asymptotic_error():
+    time = across(12, eps=0.05, method="asymptotic")
+    assert abs(time.value - across(2, eps=0.05, method="pde").value) < time.error < 0.2 * time.value
+
+
+def test_a_cycle_that_orbits_in_many_variables_seldom_come_near_is_no_target():
+    ring = {"u": "u*(1 - u**2 - v**2) - v", "v": "v*(1 - u**2 - v**2) + u"}
+    system = model(chain_drifts(8) | ring)
+    start = np.r_[-1, np.zeros(7), 1, 0]
+    with pytest.raises(tr.Refused, match=r"seldom come near the stable cycle.*give a condition"):
+        tr.mean_passage_time(system, start, -start, eps=0.3)

@@ -18,6 +18,7 @@ from fusionlib.transitions.systems.expressions.fields import Field, compiled, do
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.features import chords, features_on, first_entries, gauge, points_at
 from fusionlib.transitions.systems.system import System, remembered
+from fusionlib.transitions.wells.arrival import FEW_VARIABLES
 from fusionlib.transitions.wells.targets import Target, known_target
 
 FAR = 1e100  # the distance of a face that noise does not move, in units of its gap
@@ -112,8 +113,9 @@ def _hidden_faces(system: System, gap: Field) -> list[Field]:
 def approach(system: System, goal: Target, eps: float, pace: Pace) -> Approach:
     """The distance to a target, and the step that keeps a run from jumping over any part of it."""
     longest = system.constant(pace.longest)
-    if rates := [place.slowest_rate for place in goal.attractors if isinstance(place, Cycle)]:
-        # A cycle's whitened radius is dear to differentiate, but on average its variance is twice this rate.
+    many = system.dimension > FEW_VARIABLES
+    if rates := [place.slowest_rate for place in goal.attractors if many or isinstance(place, Cycle)]:
+        # Such a whitened radius is dear to differentiate, but on average its variance is about twice this rate.
         return Approach(goal.gap * (1 / math.sqrt(2 * eps * min(rates))), longest)
     if goal.attractors:  # whose surroundings are never thin, and whose gap is a distance already
         return Approach(

@@ -14,14 +14,15 @@ from fusionlib.results import frozen
 from fusionlib.transitions.dynamics.basins import attractor
 from fusionlib.transitions.dynamics.cycles import Cycle
 from fusionlib.transitions.dynamics.equilibria import nearby_fixed_points, positions
-from fusionlib.transitions.dynamics.fates import LimitSet, describe, fates, follow, known_places, outline
+from fusionlib.transitions.dynamics.fates import LimitSet, describe, fates, outline
 from fusionlib.transitions.systems.box import repeats
 from fusionlib.transitions.systems.expressions.fields import Field, minimum
 from fusionlib.transitions.systems.expressions.syntax import is_condition
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.features import first_entries, points_at
 from fusionlib.transitions.systems.system import System, remembered
-from fusionlib.transitions.wells.shapes import frames, radius
+from fusionlib.transitions.wells.arrival import arrival_gap
+from fusionlib.transitions.wells.shapes import frames
 from fusionlib.transitions.wells.whitening import offsets_from
 
 IMAGES = (-1, 0, 1)  # turns on which a window of an angle is looked for
@@ -104,23 +105,6 @@ def for_passage(system: System, start: Any, until: Any) -> System:
     return system.unwrapped if slips else system
 
 
-def _arrival_radius(system: System, place: LimitSet, others: Sequence[LimitSet], eps: float) -> float:
-    """A whitened radius well inside an attractor's basin, yet wide enough to be found in many variables."""
-    neighbours = [other for other in (*others, *known_places(system)) if other is not place]
-    room = min((radius(system, place)(outline(other)).min() for other in neighbours), default=np.inf)
-    if room == np.inf:
-        room = radius(system, place)(system.sample(64)).mean()
-    size = np.clip(np.sqrt((system.dimension - 1) * eps), room / 10, room / 4)
-    centres, axes = zip(*((centre, np.linalg.inv(whiten).T) for centre, whiten in frames(system, place)), strict=True)
-    steps = np.concatenate([axes, -np.array(axes)], axis=1)
-    while True:
-        probes = (np.array(centres)[:, None] + 1.5 * size * steps).reshape(-1, system.dimension)
-        ends = (end or follow(system, probe).end for probe, end in zip(probes, fates(system, probes), strict=True))
-        if all(end is place for end in ends):
-            return float(size)
-        size /= 2
-
-
 def region(system: System, until: Any, eps: float, others: Sequence[LimitSet] = ()) -> Target:
     """The region that a condition, a point or a list of points names. It keeps clear of `others`."""
     if is_condition(until):
@@ -129,7 +113,7 @@ def region(system: System, until: Any, eps: float, others: Sequence[LimitSet] = 
             raise ValueError(f"the condition {until} never holds: it does not depend on the variables")
         return known_target(system, (_on_circle(system, gap) if system.periods.any() else None) or gap, until)
     places = tuple(dict.fromkeys(attractor(system, system.point(point, "until")) for point in _as_list(until)))
-    gaps = (radius(system, place) - _arrival_radius(system, place, others, eps) for place in places)
+    gaps = (arrival_gap(system, place, others, eps) for place in places)
     names = (describe(system, p) if isinstance(p, Cycle) else system.describe(p.position) for p in places)
     return known_target(system, minimum(gaps), f"arrival near {' or '.join(names)}", places)
 

@@ -83,8 +83,10 @@ class Whitened:
 
     @cached_property
     def radius(self) -> Field:
-        """|z|, as a field."""
-        return dot(self.coordinates, self.coordinates).sqrt()
+        """|z|, as a field. Turned so that its matrix is triangular, z takes half the arithmetic."""
+        offsets = offsets_from(self.system, self.home.position)
+        turned = [dot(row, offsets) for row in np.linalg.qr(self.whiten, mode="r")]
+        return dot(turned, turned).sqrt()
 
 
 @remembered

@@ -16,7 +16,9 @@ from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.system import System
 from fusionlib.transitions.wells.whitening import FLAT
 
-RAYS = 24  # pairs of opposite directions from a fixed point
+RAYS = 24  # pairs of opposite directions from a fixed point, at least,
+RAYS_PER_VARIABLE = 4
+AXIS_VARIABLES = 3  # in more, hardly any orbit lies along an axis, so a ray there is weighted as in this many
 RADII = 28  # along each, out to `FARTHEST`
 FARTHEST = 6  # noise widths beyond the typical radius: a shoulder that far out still holds orbits
 INSTANTS = 48  # along the linear path to each point
@@ -76,23 +78,27 @@ def anharmonicity(system: System, point: FixedPoint, eps: float) -> Anharmonicit
     """The error of taking V as quadratic around a well or a saddle."""
     d = system.dimension
     linear = _Linearised(system, point)
-    directions = np.vstack([np.eye(d), np.random.default_rng(0).normal(size=(RAYS if d > 1 else 0, d))])
+    rays = max(RAYS, RAYS_PER_VARIABLE * d) if d > 1 else 0
+    directions = np.vstack([np.eye(d), np.random.default_rng(0).normal(size=(rays, d))])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    radii = (np.arange(RADII) + 0.5) / RADII * (np.sqrt(d) + FARTHEST)  # in noise widths
-    z = np.sqrt(eps) * np.array([directions, -directions])[:, :, None] * radii[:, None]
+    few = min(d, AXIS_VARIABLES)
+    variables = np.repeat([few, d], [d, rays])[:, None]
+    shares = np.repeat([1, RAYS / (rays or 1)], [d, rays])[:, None] / (few + min(rays, RAYS))
+    radii = (np.arange(RADII) + 0.5) / RADII * (np.sqrt(variables) + FARTHEST)  # in noise widths
+    z = np.sqrt(eps) * np.array([directions, -directions])[:, :, None] * radii[..., None]
     excess = linear.excess(z) / eps
-    gaussian = radii ** (d - 1) * np.exp(-(radii**2) / 2)
-    gaussian /= gaussian.sum()
+    gaussian = radii ** (variables - 1) * np.exp(-(radii**2) / 2)
+    gaussian *= shares / gaussian.sum(axis=1, keepdims=True)
 
     # The first terms of Laplace's series. The odd part of V enters squared, unless only one half is integrated.
     defined = np.nan_to_num(excess, nan=0.0, posinf=0.0, neginf=0.0)
-    odd = np.mean((defined[0] - defined[1]) ** 2 / 4, axis=0) @ gaussian
-    even = np.mean(np.abs(defined[0] + defined[1]) / 2, axis=0) @ gaussian
+    odd = np.vdot((defined[0] - defined[1]) ** 2 / 4, gaussian)
+    even = np.vdot(np.abs(defined[0] + defined[1]) / 2, gaussian)
     # The series misses a shoulder further out, or an edge of the model, so integrate along each ray while V rises.
     heights = radii**2 / 2 + excess
     rising = np.logical_and.accumulate(np.diff(heights, prepend=-np.inf) > 0, axis=-1)
-    weight = np.where(rising, np.exp(-np.maximum(excess, -(radii**2) / 2)), 0).mean(axis=(0, 1)) @ gaussian
-    whole = max(odd / 2 + even, 1.5 * abs(weight - 1))
+    weights = np.where(rising, np.exp(-np.maximum(excess, -(radii**2) / 2)), 0).mean(axis=0)
+    whole = max(odd / 2 + even, 1.5 * abs(np.vdot(weights - 1, gaussian)))
     return Anharmonicity(float(whole), float(whole + np.sqrt(odd) / 2))
 
 
