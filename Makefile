@@ -1,5 +1,5 @@
 # Each target installs what it needs into .venv. Set PYTHON to choose the interpreter.
-PYTHON ?= python3 python3.13 python3.12 python3.11
+PYTHON ?= python$(shell cat .python-version) python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -29,9 +29,9 @@ lint: .venv/installed-lint
 
 $(BIN)/pip:
 	@for python in $(PYTHON); do \
-	    $$python -c 'import sys; sys.exit(sys.version_info < (3, 11, 5))' 2>/dev/null && exec $$python -m venv .venv; \
+	    $$python -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && exec $$python -m venv .venv; \
 	done; \
-	echo "fusionlib needs Python 3.11.5 or newer: run make PYTHON=/path/to/python, or use environment.yml" >&2; exit 1
+	echo "fusionlib needs Python 3.14: run make PYTHON=/path/to/python, or use environment.yml" >&2; exit 1
 
 # On Linux the default torch is a CUDA build of several GB. Take the CPU build: a local wheel, or else PyTorch's own.
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip

@@ -3,9 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
-
-Result = TypeVar("Result")
+from typing import NamedTuple
 
 
 class Row(NamedTuple):
@@ -23,7 +21,7 @@ class Row(NamedTuple):
     loses: bool = False
 
 
-def timed(function: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
+def timed[Result](function: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     """The median wall-clock seconds of `repeats` calls, and what the last one returned."""
     seconds = []
     for _ in range(repeats):

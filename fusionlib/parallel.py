@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal
 
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
@@ -10,16 +10,13 @@ from joblib.parallel import get_active_backend
 from fusionlib.progress import working
 from fusionlib.threads import one_thread
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
-
-def _run(function: Callable[[Task], Result], task: Task) -> Result:
+def _run[Task, Result](function: Callable[[Task], Result], task: Task) -> Result:
     with one_thread():
         return function(task)
 
 
-def run_tasks(
+def run_tasks[Task, Result](
     function: Callable[[Task], Result],
     tasks: Iterable[Task],
     *,

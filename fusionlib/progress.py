@@ -10,9 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 QUIET_SECONDS = 2.0  # shorter work shows nothing
 REDRAW_SECONDS = 0.2
@@ -87,7 +85,7 @@ def working(label: str, total: int | None = None) -> Iterator[Work]:
             _OUTERMOST.reset(token)
 
 
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
+def progress[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
     """The items, each counted as a step of long work."""
     # Not `working`: a generator that is left unfinished would stay the outermost work for good.
     with closing(Work(label, len(items) if isinstance(items, Sized) else total)) as work:

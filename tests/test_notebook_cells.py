@@ -1,7 +1,8 @@
-"""Notebook cells are short, and any one can be rerun after a full run. Both are judged from the syntax alone."""
+"""Notebook cells are short, and any one can be rerun after a full run. Both are judged without running them."""
 
 import ast
-import symtable
+import dis
+import inspect
 from pathlib import Path
 
 import nbformat
@@ -46,10 +47,10 @@ def bindings(cell):
                 yield alias or module, False
 
 
-def globals_read(scope):
-    """The notebook's names that a scope reads, or any function inside it."""
-    names = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
-    return names.union(*map(globals_read, scope.get_children()))
+def globals_read(code):
+    """The notebook's names that some code reads, or any function inside it. A comprehension's own do not count."""
+    names = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_NAME", "LOAD_GLOBAL")}
+    return names.union(*map(globals_read, filter(inspect.iscode, code.co_consts)))
 
 
 def changed_in_place(cell):
@@ -81,7 +82,7 @@ def reused_names(cells):
     faults = recurring & lasting
     for cell, names in zip(cells, own, strict=True):
         borrowed = everywhere - names
-        faults |= borrowed & recurring & globals_read(symtable.symtable(cell, "cell", "exec"))
+        faults |= borrowed & recurring & globals_read(compile(cell, "cell", "exec"))
         faults |= borrowed & set(changed_in_place(cell))
     return faults
 

@@ -34,7 +34,7 @@ def _tell(message: object, *_: object) -> None:
     typer.echo(f"Note: {message}", err=True)
 
 
-def _codes(missing: Names, real: list[float] | None) -> "Codes":
+def _codes(missing: Names, real: list[float] | None) -> Codes:
     from fusionlib.tables import Codes
 
     return Codes(missing or (), real or ())
@@ -46,7 +46,7 @@ def _inputs(inputs: Names, all_inputs: bool) -> Names:
     return inputs or None
 
 
-def _unfitted(kind: str, log: bool, seed: int, **switches: bool) -> "Model":
+def _unfitted(kind: str, log: bool, seed: int, **switches: bool) -> Model:
     """The chosen model. The `switches` are the default model's own."""
     from fusionlib.multifidelity import AR1, NARGP, MultiFidelityGP
 
@@ -58,7 +58,7 @@ def _unfitted(kind: str, log: bool, seed: int, **switches: bool) -> "Model":
     return {"nargp": NARGP, "ar1": AR1}[kind](log_target=log, seed=seed)
 
 
-def _fitted(model: "Model", runs: "Runs") -> "Model":
+def _fitted(model: Model, runs: Runs) -> Model:
     with warnings.catch_warnings(action="default", category=UserWarning):
         warnings.showwarning = _tell  # type: ignore[assignment]
         return model.fit(runs.levels, failed=runs.failed)

@@ -1,5 +1,7 @@
 """Pictures of models, predictions and scores. The `draw_` functions are what the results' `plot` methods call."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +39,7 @@ def _chosen(output: str | None, names: Sequence[str]) -> int:
     return names.index(output)
 
 
-def draw_prediction(ax: Axes | None, prediction: "Prediction", output: str | None = None) -> Axes:
+def draw_prediction(ax: Axes | None, prediction: Prediction, output: str | None = None) -> Axes:
     """See `Prediction.plot`."""
     k = _chosen(output, prediction.names)
     shape = (-1, len(prediction.names))
@@ -65,7 +67,7 @@ def draw_prediction(ax: Axes | None, prediction: "Prediction", output: str | Non
     return ax
 
 
-def draw_model(ax: Axes | None, model: "Model") -> Axes:
+def draw_model(ax: Axes | None, model: Model) -> Axes:
     """See `Model.plot`."""
     top = model.tables.levels[-1]
     if len(model.tables.inputs) > 1 or len(top.names) > 1:
@@ -97,7 +99,7 @@ def _by_row(lines: pd.DataFrame) -> pd.DataFrame:
     return lines.groupby("row")[["actual", "mean", "lower", "upper"]].mean()
 
 
-def plot_band(axes: Axes, x: Any, prediction: "Prediction", label: str = "prediction", colour: str = style.RED) -> None:
+def plot_band(axes: Axes, x: Any, prediction: Prediction, label: str = "prediction", colour: str = style.RED) -> None:
     """Draw the mean of one output against `x` (m,), within its 95% interval."""
     lower, upper = prediction.interval()
     _band(axes, np.ravel(x), prediction.mean, lower, upper, label, colour)
@@ -150,7 +152,7 @@ def plot_validation(predictions: pd.DataFrame) -> Figure:
     return figure
 
 
-def plot_relevance(model: "Model") -> Figure:
+def plot_relevance(model: Model) -> Figure:
     """Which inputs matter, as bars in a figure that is tall enough for them; see `Model.relevance`."""
     indices = model.relevance()
     figure, axes = plt.subplots(figsize=(5, 1.2 + 0.25 * indices.size), layout="constrained")

@@ -1,5 +1,7 @@
 """Scores of held-out predictions, and the verdict that they give on fusion."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -121,7 +123,7 @@ class Validation(Result):
         names = {"r2": "R²", "rmse": "RMSE", "coverage": "95% coverage"}
         return self.scores[list(names)].rename(columns=names).reset_index()
 
-    def plot(self, ax: "Axes | None" = None, *, output: str | None = None) -> "Axes":
+    def plot(self, ax: Axes | None = None, *, output: str | None = None) -> Axes:
         """Draw every model's held-out predictions against the actual values, and return the axes.
 
         `plots.plot_validation(result.predictions)` gives a whole figure, with a panel for each model and output.

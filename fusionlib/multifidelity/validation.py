@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,6 @@ _MAX_SPLITS = 1000
 _LEAST_TRAINING = 2  # rows or groups, as a fit needs
 _NESTED_SHARE = 0.5  # of the highest level's rows must have a cheap value, for a score with those values known
 _SEARCHED_ROWS = 200  # a larger cheap table keeps its hyperparameters when the held-out points are taken from it
-
-Fitted = TypeVar("Fitted", bound=Model)
 
 
 class _Band(NamedTuple):
@@ -176,7 +174,7 @@ def _given_split(test: Any, units: np.ndarray, top: Level) -> np.ndarray:
     return mask
 
 
-def _without(model: Fitted, test: np.ndarray) -> Fitted:
+def _without[Fitted: Model](model: Fitted, test: np.ndarray) -> Fitted:
     """The model as it would be if nothing had been run, at any level, at the points of the rows marked in `test`."""
     *lower, top = model.tables.levels
     train = top.take(~test)

@@ -30,11 +30,11 @@ class Row(NamedTuple):
     def names(self, wanted: Sequence[str]) -> bool:
         return all(places(self.cells, name) for name in wanted)
 
-    def fits(self, header: "Row") -> bool:
+    def fits(self, header: Row) -> bool:
         """Whether this row has as many cells as the header, but for empty ones at the end of either."""
         return not any(self.cells[len(header.cells) :]) and not any(header.cells[len(self.cells) :])
 
-    def above_numbers(self, beneath: "Row") -> list[str]:
+    def above_numbers(self, beneath: Row) -> list[str]:
         """The cells, without those in the columns of labels if the two rows line up."""
         if len(self.cells) != len(beneath.cells):
             return self.cells

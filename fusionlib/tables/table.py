@@ -76,7 +76,7 @@ class Table:
     cells: pd.DataFrame
 
     @classmethod
-    def load(cls, path: File, wanted: Sequence[str]) -> "Table":
+    def load(cls, path: File, wanted: Sequence[str]) -> Table:
         """The table in a file that has the `wanted` columns."""
         file, part = file_and_part(path)
         if not file.exists() or file.is_dir():

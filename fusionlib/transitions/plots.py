@@ -1,5 +1,7 @@
 """Phase portraits, basins, bifurcation diagrams and the figure of a survey."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from itertools import product
 from typing import TYPE_CHECKING
@@ -133,7 +135,7 @@ def draw_branches(ax: Axes, scan: Scan, height: str | np.ndarray, *, colour: Col
     scan.plot(ax, height, colour=colour)
 
 
-def _draw_drift(ax: Axes, survey: "Survey") -> None:
+def _draw_drift(ax: Axes, survey: Survey) -> None:
     """The drift of a single variable, with its zeros."""
     system = survey.system
     x = np.linspace(system.lower, system.upper, CURVE_POINTS)
@@ -145,7 +147,7 @@ def _draw_drift(ax: Axes, survey: "Survey") -> None:
     ax.set(xlabel=system.names[0], ylabel="drift", title="Fixed points (filled: stable)")
 
 
-def _draw_plane(ax: Axes, survey: "Survey", shown: np.ndarray) -> None:
+def _draw_plane(ax: Axes, survey: Survey, shown: np.ndarray) -> None:
     """The ground on which paths are drawn, in the plane of the two variables `shown`."""
     system = survey.system
     if system.dimension == 2:
@@ -157,7 +159,7 @@ def _draw_plane(ax: Axes, survey: "Survey", shown: np.ndarray) -> None:
     draw_legend(ax)
 
 
-def survey_figure(survey: "Survey") -> Figure:
+def survey_figure(survey: Survey) -> Figure:
     """A new figure of a survey's most probable paths, beside the action along them.
 
     Many variables are projected on the two in which the fixed points and cycles spread most.

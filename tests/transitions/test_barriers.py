@@ -213,3 +213,9 @@ def test_every_mirror_copy_finds_the_way_that_swings_through_its_twin():
         for z in (-1, 1):
             path = tr.most_probable_path(system, [0.86 * a, 0.7 * z, 0.57], saddle)
             assert path.action == pytest.approx(0.036013, abs=1e-6)
+
+
+def test_round_off_along_a_nullcline_is_not_a_thin_feature():
+    path = tr.lowest_barrier(model({"x": "x - x**3", "y": "y - y**3"}), [-1, -1])
+    assert path.action == pytest.approx(0.5, rel=1e-8)
+    assert len(path.points) < 2000  # each false feature brings dozens of knots

@@ -24,7 +24,7 @@ def copies(x: np.ndarray, runs: np.ndarray) -> np.ndarray:
     _, nearest = KDTree(runs / reach).query(x / reach, k=_NEIGHBOURS, p=np.inf, distance_upper_bound=1)
     for row, rank in np.argwhere(nearest < len(runs)):
         run = nearest[row, rank]
-        if found[row] < 0 and all(map(_same_but_for_rounding, x[row], runs[run])):
+        if found[row] < 0 and all(map(_same_but_for_rounding, x[row], runs[run], strict=True)):
             found[row] = run
     return found
 

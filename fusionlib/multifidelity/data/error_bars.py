@@ -19,7 +19,7 @@ class ErrorBars(Frozen):
     errors: np.ndarray
 
     @classmethod
-    def of(cls, y: np.ndarray, errors: np.ndarray) -> "ErrorBars":
+    def of(cls, y: np.ndarray, errors: np.ndarray) -> ErrorBars:
         """The lines through the medians of groups of similar outputs `y` (n,), whose bars are `errors` (n,)."""
         count = np.clip(len(y) // _ROWS_IN_A_GROUP, 2, _MAX_GROUPS)
         groups = np.array_split(np.argsort(y, kind="stable"), count)

@@ -40,7 +40,7 @@ class Level(Frozen):
     def __len__(self) -> int:
         return len(self.x)
 
-    def take(self, rows: np.ndarray) -> "Level":
+    def take(self, rows: np.ndarray) -> Level:
         """The level with only these rows."""
         labels = None if self.labels is None else self.labels[rows]
         return Level(self.x[rows], self.y[rows], self.errors[rows], self.names, labels)
@@ -55,11 +55,11 @@ class Level(Frozen):
         return Region(self.x)
 
     @cached_property
-    def thinned(self) -> "Level":
+    def thinned(self) -> Level:
         """At most `_THINNED_ROWS` rows that stand for the table."""
         return self.take(covering_rows(self.x, _THINNED_ROWS))
 
-    def in_logarithms(self, columns: np.ndarray) -> "Level":
+    def in_logarithms(self, columns: np.ndarray) -> Level:
         """The level with the outputs marked in `columns` replaced by their logarithms."""
         y = self.y.copy()
         errors = self.errors.copy()

@@ -87,7 +87,7 @@ class Scaling(Frozen):
         warped: np.ndarray | bool = False,
         power: np.ndarray | float = 0.0,
         shift: np.ndarray | float = 0.0,
-    ) -> "Scaling":
+    ) -> Scaling:
         """The scaling that gives each column of `values` (n, d) mean 0 and standard deviation 1.
 
         `warped` marks the columns that are warped first. Each must be positive, or have a positive `shift`.
@@ -104,7 +104,7 @@ class Scaling(Frozen):
         return cls(floor, ceiling, values.mean(0), size * np.where(spread > _ROUND_OFF, spread, 1.0), power, shift)
 
     @classmethod
-    def dividing(cls, scale: float) -> "Scaling":
+    def dividing(cls, scale: float) -> Scaling:
         """The scaling of one column that only divides it."""
         zero = np.zeros(1)
         return cls(zero, zero, zero, np.array([scale]), zero, zero)

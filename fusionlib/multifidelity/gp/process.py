@@ -24,17 +24,17 @@ class Sample(NamedTuple):
     y: np.ndarray
     known: np.ndarray
 
-    def rounded(self) -> "Sample":
+    def rounded(self) -> Sample:
         """The data without the last digits, which a change of units disturbs and a search would magnify."""
         z = self.z.round(DECIMALS) + 0.0  # adding zero turns −0 into 0
         y = self.y.round(DECIMALS) + 0.0
         return Sample(z, y, self.known.round(_VARIANCE_DECIMALS))
 
-    def take(self, rows: np.ndarray | slice) -> "Sample":
+    def take(self, rows: np.ndarray | slice) -> Sample:
         """The sample with only these rows."""
         return Sample(self.z[rows], self.y[rows], self.known[rows])
 
-    def read_only(self) -> "Sample":
+    def read_only(self) -> Sample:
         """A copy that a fitted process can keep."""
         return Sample(frozen(self.z), frozen(self.y), frozen(self.known))
 
@@ -125,7 +125,7 @@ class Process:
         whitener = inverse_cholesky(covariance + self.carried.covariance if self.carried else covariance)
         return np.column_stack([whitener.T, whitener @ y @ whitener])
 
-    def at(self, z: np.ndarray) -> "Posterior":
+    def at(self, z: np.ndarray) -> Posterior:
         """The posterior at the scaled points `z` (m, c).
 
         With k the covariances between the sample and a point, mean = kᵀK⁻¹y and variance = k(z, z) − |L⁻¹k|².
@@ -146,6 +146,6 @@ class Posterior(NamedTuple):
     variance: np.ndarray
     whitened: np.ndarray  # (m, n): L⁻¹k
 
-    def covariance(self, other: "Posterior") -> np.ndarray:
+    def covariance(self, other: Posterior) -> np.ndarray:
         """With the same process at other points, (m, m′): k(z, z′) − (L⁻¹k)ᵀ(L⁻¹k′)."""
         return self.process.member.prior(self.z, other.z).covariances - self.whitened @ other.whitened.T

@@ -98,7 +98,7 @@ class _Block:
         """The variance of the expected value, given that of the normal variable behind it, which may be its log."""
         return self.mean**2 * np.expm1(variance) if self.log else variance
 
-    def covariance(self, other: "_Block") -> np.ndarray:
+    def covariance(self, other: _Block) -> np.ndarray:
         normal = np.zeros((len(self.rows), len(other.rows)))
         for key in sorted(self.terms.keys() & other.terms.keys()):
             normal += self.terms[key].covariance(other.terms[key])

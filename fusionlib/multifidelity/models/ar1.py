@@ -1,5 +1,7 @@
 """The linear baseline: emukit's model, on standardised data and with a seeded, bounded search."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -76,7 +78,7 @@ class AR1(Model):
         for model, optimum in zip(self.gpy_models, self._optima, strict=True):
             model[:] = optimum.point.reshape(model.size)
 
-    def _search(self, sample: Sample) -> "Optimum":
+    def _search(self, sample: Sample) -> Optimum:
         """GPy's parameters of greatest likelihood. The search is over the logarithms of those that are positive."""
         from fusionlib.multifidelity.gp.search import maximise
 

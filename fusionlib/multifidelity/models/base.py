@@ -1,5 +1,7 @@
 """What every model offers, whatever its mathematics."""
 
+from __future__ import annotations
+
 import copy
 import os
 from abc import abstractmethod
@@ -308,7 +310,7 @@ class Model(Result):
         name = self.tables.levels[level].names[output]
         return f"ln {name}" if self._logged[level][output] else name
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the model on `ax`, or on a new figure, and return the axes.
 
         With one input and one output, that is the highest level's rows and prediction. Otherwise it is `relevance`.
@@ -336,7 +338,7 @@ class Model(Result):
         }
         MODEL_FILE.write(path, content)
 
-    def to_emukit(self, *, fidelity_column: bool = False) -> "EmukitModel":
+    def to_emukit(self, *, fidelity_column: bool = False) -> EmukitModel:
         """The model behind emukit's interfaces, in the data's own units. Its loops change a copy, its `.model`.
 
         It is a model of the highest level on the plain inputs or, with `fidelity_column`, of every level, with the

@@ -1,5 +1,7 @@
 """The paper's recipe."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -81,7 +83,7 @@ class NARGP(Chain):
     def options(self) -> dict[str, Any]:
         return {"kernel": self.kernel, "difference": self.difference, **super().options}
 
-    def to_emukit(self, *, fidelity_column: bool = False) -> "EmukitNARGP":
+    def to_emukit(self, *, fidelity_column: bool = False) -> EmukitNARGP:
         from fusionlib.multifidelity.emukit_model import EmukitNARGP  # slow to import
 
         return EmukitNARGP(self, fidelity_column)
@@ -151,7 +153,7 @@ class NARGP(Chain):
                 yield {"factor": part, "kind": factor.kind, "column": names[column], "length": length * units[column]}
 
 
-def _search(kernel: Kernel, sample: Sample, restarts: int, rng: np.random.Generator) -> "Optimum":
+def _search(kernel: Kernel, sample: Sample, restarts: int, rng: np.random.Generator) -> Optimum:
     """The hyperparameters of greatest likelihood."""
     from fusionlib.multifidelity.gp.search import maximise  # SciPy's optimisers are slow to import
 

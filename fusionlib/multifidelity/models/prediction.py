@@ -1,5 +1,7 @@
 """What `predict` returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -99,7 +101,7 @@ class Prediction(Result):
             frame = frame.add_prefix("predicted ")
         return pd.concat([inputs, frame, others], axis=1).set_axis(self.query.labels)
 
-    def plot(self, ax: "Axes | None" = None, *, output: str | None = None) -> "Axes":
+    def plot(self, ax: Axes | None = None, *, output: str | None = None) -> Axes:
         """Draw the mean and its 95% interval, and return the axes.
 
         If just one input varies, they are a curve and a band against it; otherwise points and bars, row by row.

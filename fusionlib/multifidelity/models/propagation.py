@@ -43,10 +43,10 @@ class _Estimate(NamedTuple):
     mean: np.ndarray
     std: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "_Estimate":
+    def take(self, rows: np.ndarray) -> _Estimate:
         return _Estimate(self.mean[rows], self.std[rows])
 
-    def put(self, rows: np.ndarray, other: "_Estimate") -> None:
+    def put(self, rows: np.ndarray, other: _Estimate) -> None:
         self.mean[rows] = other.mean
         self.std[rows] = other.std
 
@@ -59,7 +59,7 @@ class Start(NamedTuple):
     std: np.ndarray  # (m, k)
     correlations: np.ndarray | None = None  # (k, m, n): of its errors with those at the first stage's anchors, if any
 
-    def take(self, rows: np.ndarray | slice) -> "Start":
+    def take(self, rows: np.ndarray | slice) -> Start:
         """The start at only these points."""
         correlations = None if self.correlations is None else np.ascontiguousarray(self.correlations[:, rows])
         return Start(self.x[rows], self.mean[rows], self.std[rows], correlations)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
-from scipy.interpolate import CubicHermiteSpline
 from scipy.linalg import lstsq
 
 from fusionlib import style
 from fusionlib.results import Result
 from fusionlib.transitions.dynamics.flow import PRECISE, advance, advance_linearised, trace
+from fusionlib.transitions.dynamics.loops import Loop, nearest_phases, points_at
 from fusionlib.transitions.systems.box import Box
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.systems.system import System
@@ -94,24 +94,21 @@ class Cycle(Result):
         return float(self.box.length(np.ptp(self.points, axis=0)))
 
     @cached_property
-    def _spline(self) -> CubicHermiteSpline:
-        return CubicHermiteSpline(self.times, self.points, self.velocities)
+    def _loop(self) -> Loop:
+        arrays = (self.times, self.points, self.velocities, self.box.width, self.box.periodic)
+        return Loop(*(np.array(array, order="C") for array in arrays))
 
     def at(self, times: ArrayLike) -> Array:
         """The points (..., d) that an orbit from `position` passes at any times (...,)."""
         circuits, phases = np.divmod(times, self.period)
-        return self._spline(phases) + circuits[..., None] * self.winding
+        points = points_at(self._loop, np.ravel(phases)).reshape(*phases.shape, len(self.names))
+        return points + circuits[..., None] * self.winding
 
     def phase(self, points: Array) -> Array:
         """The times (...,) at which the cycle comes nearest to some points (..., d)."""
-        sampled = self.times[:: 1 + len(self.times) // (2 * LEAST_POINTS)]
-        times = sampled[self.box.distance(points[..., None, :], self.at(sampled)).argmin(axis=-1)]
-        longest = np.diff(sampled).max()
-        for _ in range(3):  # slide along the tangent
-            velocity = self._spline(times % self.period, 1) / self.box.width
-            offset = self.box.difference(points, self.at(times)) / self.box.width
-            times = times + np.clip(np.sum(offset * velocity, -1) / np.sum(velocity**2, -1), -longest, longest)
-        return times % self.period
+        targets = np.array(points, dtype=float, order="C")
+        stride = 1 + len(self.times) // (2 * LEAST_POINTS)
+        return nearest_phases(self._loop, targets.reshape(-1, len(self.names)), stride).reshape(targets.shape[:-1])[()]
 
     def distance(self, points: Array) -> Array:
         """The distance (...,) of points (..., d) from the cycle, in units of the range."""
@@ -256,7 +253,7 @@ def close_orbit(system: System, times: Array, points: Array, turns: int = RETURN
         return None
     shares = ahead[passes] / (ahead[passes] - ahead[passes + 1])
     gaps = np.linalg.norm(offsets[passes] + shares[:, None] * (offsets[passes + 1] - offsets[passes]), axis=1)
-    gaps /= [max(box.length(np.ptp(points[first:], axis=0)), SMALLEST) for first in passes]
+    gaps /= np.maximum([box.length(np.ptp(points[first:], axis=0)) for first in passes], SMALLEST)
     if gaps.min() > NEARLY_CLOSED:
         return None
     best = np.argmax(gaps <= 2 * gaps.min() + 1e-3)  # the shortest loop that is about as good as any

@@ -103,11 +103,11 @@ def spacing(system: System, place: LimitSet) -> float:
 def _spacing(system: System, place: LimitSet, known: int) -> float:
     """`known` makes sure that this is worked out again when more becomes known."""
     gaps = distance_to(system, place, positions(system, nearby_fixed_points(system)))
-    room = gaps[gaps > SAME_POINT].min(initial=place.size if isinstance(place, Cycle) else 1.0)
+    room = float(gaps[gaps > SAME_POINT].min(initial=place.size if isinstance(place, Cycle) else 1.0))
     for cycle in known_cycles(system):
         if (gap := float(cycle.distance(place.position))) > SAME_POINT:
             room = min(room, gap)
-    return float(min(room, 1.0))
+    return min(room, 1.0)
 
 
 def _first_duration(system: System) -> float:

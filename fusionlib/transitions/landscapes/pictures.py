@@ -1,5 +1,7 @@
 """The picture of a quasipotential, or of two that are joined."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +24,7 @@ OUTLINED = [withStroke(linewidth=3.2, foreground="black")]  # shows on dark cont
 LABEL = "quasipotential $V$"
 
 
-def draw_wells(ax: Axes | None, height: Callable[[Array], Array], wells: Sequence["Quasipotential"]) -> Axes:
+def draw_wells(ax: Axes | None, height: Callable[[Array], Array], wells: Sequence[Quasipotential]) -> Axes:
     """Draw `height` over the extent of the `wells`, in their first two variables, with their attractors and saddles."""
     ax = style.axes_or_new(ax)
     system = wells[0].system

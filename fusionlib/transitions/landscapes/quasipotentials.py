@@ -3,6 +3,8 @@
 torch takes seconds to import, so the PINN is imported only when it is first trained or loaded.
 """
 
+from __future__ import annotations
+
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -134,7 +136,7 @@ def _pinn_options(method: str, **options: int | None) -> dict[str, int]:
     return {name: int(value) for name, value in given.items()}
 
 
-def load_quasipotential(path: str | os.PathLike[str]) -> "NetworkQuasipotential":
+def load_quasipotential(path: str | os.PathLike[str]) -> NetworkQuasipotential:
     """A PINN that its `save` wrote. The file holds numbers and the model's expressions, and cannot run code.
 
     Args:

@@ -34,11 +34,11 @@ class Path(Result):
     names: tuple[str, ...]
 
     @classmethod
-    def free(cls, times: Array, points: Array, names: tuple[str, ...]) -> "Path":
+    def free(cls, times: Array, points: Array, names: tuple[str, ...]) -> Path:
         """An orbit of the drift, which costs nothing."""
         return Path(0.0, 0.0, times, points, np.zeros_like(points), np.zeros_like(times), names)
 
-    def then(self, other: "Path") -> "Path":
+    def then(self, other: Path) -> Path:
         """This path followed by another, which begins where this one ends."""
         return Path(
             action=self.action + other.action,

@@ -168,8 +168,8 @@ class _Follower:
         for _ in range(MAX_STEPS):
             check_patience()
             swing = _swing(member.vector)
-            amplitude = np.linalg.norm(swing)
-            shrinking = -_swing(member.tangent) @ swing / amplitude
+            amplitude = float(np.linalg.norm(swing))
+            shrinking = float(-_swing(member.tangent) @ swing / amplitude)
             if shrinking > 0 and amplitude < SMALLEST:
                 centre = family.nodes(member.vector).mean(axis=0)
                 self.returns.append(Bifurcation(family.value(member.vector), "Hopf", centre))

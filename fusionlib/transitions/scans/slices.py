@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 
@@ -26,8 +25,6 @@ from fusionlib.transitions.paths.minima import Minimum
 from fusionlib.transitions.paths.routes import continued_paths
 from fusionlib.transitions.scans.continuation import LONGEST_MOVE
 from fusionlib.transitions.systems.system import System
-
-Place = TypeVar("Place", FixedPoint, Cycle)
 
 BESIDE = 0.03  # of the room around an attractor, where an orbit starts in reverse
 LEAVING = 50  # e-foldings, after which that orbit has long left the attractor
@@ -59,7 +56,7 @@ class Slice:
     found: list[Found]
     wanders: bool
 
-    def places(self, kind: type[Place]) -> list[Place]:
+    def places[Place: (FixedPoint, Cycle)](self, kind: type[Place]) -> list[Place]:
         """The fixed points alone, or the cycles."""
         return [found.place for found in self.found if isinstance(found.place, kind)]
 

@@ -33,7 +33,7 @@ class Pace(NamedTuple):
     longest: float
     share: float
 
-    def scaled(self, factor: float) -> "Pace":
+    def scaled(self, factor: float) -> Pace:
         """The pace with steps that are `factor` times as long."""
         return Pace(factor * self.longest, factor * self.share)
 

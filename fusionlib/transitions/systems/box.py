@@ -32,7 +32,7 @@ class Box(Frozen):
         """The middle."""
         return (self.lower + self.upper) / 2
 
-    def around(self, point: Array) -> "Box":
+    def around(self, point: Array) -> Box:
         """A box of this size with its middle at `point`. Periodic sides stay."""
         shift = np.where(self.periodic, 0, point - self.centre)
         return Box(self.lower + shift, self.upper + shift, self.periodic)

@@ -20,6 +20,7 @@ THINNEST = 1e-10  # a thinner feature counts as a jump
 THIN = 0.01  # every solver's first sampling sees what is wider
 JUMP = 1e-9  # an integrator crosses what is thinner in one step
 FAINT = 1e-4  # of a field's size around it: a lower feature changes no answer
+ROUND_OFF = 1e-13  # of its size elsewhere in the range
 HALVINGS = 40
 MAX_CHANGES = 2000  # changes of sign that are bisected in one call; of more, an even selection
 CHORDS = 16  # across the range along each axis, for a survey of two or more variables
@@ -87,7 +88,7 @@ def first_entries(gap: Field, lines: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _widths(fields: Sequence[Field], positions: Array, directions: Array) -> Array:
+def _widths(system: System, fields: Sequence[Field], positions: Array, directions: Array) -> Array:
     """The width of the thinnest feature of any field at each position; infinite where there is none.
 
     Second differences of a smooth field grow as the square of their step, and at a kink in proportion to it. Across a
@@ -102,7 +103,10 @@ def _widths(fields: Sequence[Field], positions: Array, directions: Array) -> Arr
     odd = np.abs(2 * (ahead - behind)[:-1] - (ahead - behind)[1:])
     bend = np.maximum.accumulate(np.nan_to_num(np.maximum(even, odd)))
     size = np.nan_to_num(np.maximum(np.abs(ahead), np.abs(behind))).max(axis=0)
-    spanned = ((bend[2:] < 2 * bend[:-2]) & (bend[:-2] > FAINT * size)).any(axis=-1)
+    # Along a line on which a field vanishes, its size there is no measure of its round-off.
+    typical = np.median(np.nan_to_num(np.abs(function(system.sample(CHORDS))), posinf=0), axis=0)
+    least = np.maximum(FAINT * size, ROUND_OFF * typical)
+    spanned = ((bend[2:] < 2 * bend[:-2]) & (bend[:-2] > least)).any(axis=-1)
     return np.where(spanned.any(axis=0), steps[spanned.argmax(axis=0)], np.inf)
 
 
@@ -114,7 +118,7 @@ def features_on(system: System, fields: Sequence[Field], lines: Array) -> list[F
     positions = points_at(lines, line, places)
     steps = np.diff(lines, axis=1)[line, np.minimum(places.astype(int), lines.shape[1] - 2)]
     directions = steps / system.box.length(steps)[:, None]
-    widths = _widths(fields, positions, directions)
+    widths = _widths(system, fields, positions, directions)
     thin = np.flatnonzero(widths < THIN)
     return [Feature(positions[k], directions[k], float(widths[k]), float(places[k])) for k in thin]
 

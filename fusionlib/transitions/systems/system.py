@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from itertools import chain
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,9 +22,6 @@ from fusionlib.transitions.systems.variables import Variable, check_size, checke
 from fusionlib.transitions.systems.zeros import ZeroFinder
 
 SINGULAR = 1e-12  # least eigenvalue of the noise's correlation matrix, below which its inverse is round-off
-
-Options = ParamSpec("Options")
-Answer = TypeVar("Answer")
 
 
 class Hamiltonian(NamedTuple):
@@ -194,7 +191,9 @@ class System:
         if calculus == self.calculus:
             return [self.constant(0)] * self.dimension
         half = 0.5 if calculus == "ito" else -0.5
-        return [dot([half] * len(row), map(Field.along, row, self.noise_columns)) for row in self.noise_fields]
+        return [
+            dot([half] * len(row), map(Field.along, row, self.noise_columns, strict=True)) for row in self.noise_fields
+        ]
 
     @cached_property
     def hamiltonian(self) -> Hamiltonian:
@@ -241,25 +240,25 @@ class System:
         """A point in words, for messages."""
         return describe_point(self.names, point)
 
-    def with_parameters(self, /, **parameters: float) -> "System":
+    def with_parameters(self, /, **parameters: float) -> System:
         """The same model with other values of some parameters."""
         return System.from_dict(self.to_dict() | {"parameters": overridden(self.parameters, parameters)})
 
-    def nudged(self, /, **parameters: float) -> "System":
+    def nudged(self, /, **parameters: float) -> System:
         """As `with_parameters`, but in this model's box, which is quicker and keeps the units of length."""
         other = self.with_parameters(**parameters)
         if np.array_equal(other.periods, self.periods):
             vars(other)["zeros"] = ZeroFinder(other.drift, other.jacobian, self.box)
         return other
 
-    def with_clock(self, duration: float) -> "System":
+    def with_clock(self, duration: float) -> System:
         """The same model made steady: the time t, up to `duration`, is its last variable. The name must be free."""
         model = self.to_dict()
         model["variables"][TIME] = {"drift": 1, "noise": 0, "range": [0, duration]}
         return System.from_dict(model)
 
     @cached_property
-    def unwrapped(self) -> "System":
+    def unwrapped(self) -> System:
         """The same model with its angles on the whole line, so that turns are counted."""
         model = self.to_dict()
         for variable in model["variables"].values():
@@ -271,7 +270,7 @@ class System:
         return json.loads(self._description)
 
     @staticmethod
-    def from_dict(model: Mapping[str, Any]) -> "System":
+    def from_dict(model: Mapping[str, Any]) -> System:
         """The system that a model file's keys describe."""
         check_table(model, "the model", ("variables",), ("name", "calculus", "parameters", "definitions"))
         return System(**model)
@@ -283,7 +282,7 @@ class System:
         return f"System({self.name!r}, variables={self.names}, parameters={self.parameters})"
 
 
-def remembered(
+def remembered[**Options, Answer](
     solve: Callable[Concatenate[System, Options], Answer],
 ) -> Callable[Concatenate[System, Options], Answer]:
     """Keep a function's results with the system that they belong to. Its other arguments must be hashable."""

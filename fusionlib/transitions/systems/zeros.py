@@ -101,14 +101,14 @@ class ZeroFinder:
             return Refused(f"the range holds over {MAX_ZEROS:,} fixed points; narrow it")
         return Refused(f"the search found {inside:,} fixed points in the range and kept finding more; narrow it")
 
-    def focused(self) -> "ZeroFinder":
+    def focused(self) -> ZeroFinder:
         """This finder, or one in a smaller box if all that the drift does takes place in a sliver of this one."""
         if self._around(self.newton(self.box.sample(8))) is not self.box:  # a few starts suggest it; now ask them all
             with suppress(Refused):  # whoever asks for the zeros will hear of it
                 return self._within(self._around(self.search()))
         return self
 
-    def _within(self, box: Box) -> "ZeroFinder":
+    def _within(self, box: Box) -> ZeroFinder:
         return self if box is self.box else replace(self, box=box).focused()
 
     @np.errstate(all="ignore")

@@ -29,7 +29,7 @@ class Well:
 
     attractor: LimitSet
     ways: list[Way]
-    parent: "Well | None" = None
+    parent: Well | None = None
     behind: bool = False
     share: float = 1.0
 

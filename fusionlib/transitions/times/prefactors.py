@@ -124,7 +124,7 @@ class _Linearised:
             self.vectors(stops)[:, 0], axis=1
         )
         hessians = states[:, self.d + 1 :].reshape(-1, self.d, self.d)
-        return list(map(_Gaussian, hessians, states[:, 0] + np.log(shrinkage)))
+        return list(map(_Gaussian, hessians, states[:, 0] + np.log(shrinkage), strict=True))
 
 
 @remembered

@@ -32,7 +32,7 @@ class PassageTime(Result):
     eps: float
     until: str
     details: dict[str, float] = field(default_factory=FrozenDict)
-    checks: tuple["PassageTime", ...] = ()
+    checks: tuple[PassageTime, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property
@@ -41,7 +41,7 @@ class PassageTime(Result):
         return self.error / self.value
 
     @property
-    def confirmation(self) -> "PassageTime | None":
+    def confirmation(self) -> PassageTime | None:
         """The first of the `checks` that is good to 20% or lands within 10%; None if there is no such check."""
         for check in self.checks:
             if check.relative_error <= SHARP_CHECK or abs(check.value / self.value - 1) <= CLOSE:

@@ -45,7 +45,7 @@ class Batch:
     diffusion: Array
 
     @staticmethod
-    def at(frame: Whitened, x: Array) -> "Batch":
+    def at(frame: Whitened, x: Array) -> Batch:
         """Those of the points `x` at which the model is finite."""
         drift = frame.drift(x)
         diffusion = frame.diffusion(x)

@@ -134,7 +134,7 @@ class Network(nn.Module):
         return self.jets(x)[1]
 
     @staticmethod
-    def quadratic(sizes: Sequence[int], random: np.random.Generator) -> "Network":
+    def quadratic(sizes: Sequence[int], random: np.random.Generator) -> Network:
         """An untrained network. Its last layer is zero, so V = ½|x|²."""
         matrices = [random.normal(size=(m + 1, n)) * GAIN / np.sqrt(m + 1) for m, n in itertools.pairwise(sizes)]
         matrices[-1] *= 0
@@ -145,11 +145,11 @@ class Network(nn.Module):
         """A copy of all the weights, in the constructor's order."""
         return np.concatenate([linear.matrix() for linear in self.linears], axis=None)
 
-    def with_weights(self, weights: Array) -> "Network":
+    def with_weights(self, weights: Array) -> Network:
         """A network of the same shape and scaling."""
         return Network(self.sizes, weights, self.scaling)
 
-    def scaled_to(self, points: Array) -> "Network":
+    def scaled_to(self, points: Array) -> Network:
         """The same function, with the scaling of `points` (n, d), so that training stays well conditioned."""
         old = self.scaling
         new = Scaling.around(points)

@@ -68,7 +68,7 @@ class Region(Frozen):
         ceiling: float,
         reach: float,
         grow: bool = False,
-    ) -> "Region":
+    ) -> Region:
         """The cells of a fresh lattice, within `reach` of these, that have V < `ceiling` and join the attractor.
 
         With `grow`, the ceiling is lowered to what one stage of training can be trusted with.

@@ -18,7 +18,7 @@ class Scaling(Frozen):
     spread: Array
 
     @staticmethod
-    def around(points: Array) -> "Scaling":
+    def around(points: Array) -> Scaling:
         """The mean of points (n, d), and the square root of their covariance."""
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T)))
         if not variances[0] > 0:

@@ -31,7 +31,7 @@ class NetworkQuasipotential(Quasipotential):
     _well: TrainedWell
 
     @staticmethod
-    def of(well: TrainedWell, **numbers: float) -> "NetworkQuasipotential":
+    def of(well: TrainedWell, **numbers: float) -> NetworkQuasipotential:
         """The result for a trained well, given its level, its errors and any saddle's height."""
         frame = well.frame
         return NetworkQuasipotential(

@@ -85,7 +85,7 @@ class Problem:
         matrices = (diffusion + self.trace * self.even_noise).reshape(-1, *self.even_noise.shape)
         return inverted(matrices, self.system.width.copy()).reshape(diffusion.shape)
 
-    def weakest_noise(self, points: Array) -> Array:
+    def weakest_noise(self, points: Array) -> np.ndarray:
         """The model's noise at points (n, d) in its weakest direction, as a share of `even_noise`."""
         whiten = np.linalg.inv(np.linalg.cholesky(self.even_noise))
         return np.linalg.eigvalsh(np.nan_to_num(whiten @ self.system.diffusion(points) @ whiten.T))[:, 0]

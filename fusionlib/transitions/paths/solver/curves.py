@@ -53,12 +53,12 @@ class Curve:
     points: Array
 
     @staticmethod
-    def through(function: Callable[[Array], Array], knots: Array) -> "Curve":
+    def through(function: Callable[[Array], Array], knots: Array) -> Curve:
         """The curve that agrees at its nodes with a function from times (n,) to points (n, d)."""
         return Curve(knots, function(node_times(knots)))
 
     @staticmethod
-    def smoothing(knots: Array, values: Array) -> "Curve":
+    def smoothing(knots: Array, values: Array) -> Curve:
         """The curve near to `values` (elements, Gauss points, d), without the mode in which a velocity errs most."""
         nodes = _SMOOTHING @ values
         nodes[1:, 0] = (nodes[1:, 0] + nodes[:-1, -1]) / 2
@@ -90,7 +90,7 @@ class Curve:
         basis = _basis((times - self.knots[element]) / half - 1, order) / half[:, None] ** order
         return np.einsum("tn,tnd->td", basis, self.elements[element])
 
-    def on(self, knots: Array) -> "Curve":
+    def on(self, knots: Array) -> Curve:
         """The same curve with other knots."""
         return Curve.through(self, knots)
 
@@ -103,16 +103,16 @@ class Curve:
         """The knots that halve some elements."""
         return np.union1d(self.knots, (self.knots[:-1] + self.durations / 2)[which])
 
-    def split(self, which: np.ndarray | slice = slice(None)) -> "Curve":
+    def split(self, which: np.ndarray | slice = slice(None)) -> Curve:
         """The same curve with some elements halved."""
         return self.on(self.halved(which))
 
-    def then(self, other: "Curve") -> "Curve":
+    def then(self, other: Curve) -> Curve:
         """This curve followed by another, which begins where this one ends."""
         knots = np.append(self.knots, other.knots[1:] - other.knots[0] + self.knots[-1])
         return Curve(knots, np.vstack([self.points, other.points[1:]]))
 
-    def paused(self, knot: int, duration: float) -> "Curve":
+    def paused(self, knot: int, duration: float) -> Curve:
         """The same curve, but waiting for `duration` at one knot."""
         knots = np.append(self.knots[: knot + 1], self.knots[knot:] + duration)
         waiting = np.tile(self.points[DEGREE * knot], (DEGREE, 1))

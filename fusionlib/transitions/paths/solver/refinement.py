@@ -151,7 +151,7 @@ def solve(trial: Trial, tolerance: float, *, thorough: bool = False, ceiling: fl
             break
         problem = _hardened(trial, tolerance) if settled else trial.problem
         if settled:
-            blocked = trial.problem.trace < FAINT_TRACE and trial.trace_costs.sum() > BLOCKED * trial.cost
+            blocked = trial.problem.trace < FAINT_TRACE and float(trial.trace_costs.sum()) > BLOCKED * trial.cost
         if 0 < problem.trace < LEAST_TRACE:
             break
         too_long = trial.roughness > ROUGHNESS * tolerance * trial.cost

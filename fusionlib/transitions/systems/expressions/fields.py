@@ -44,69 +44,69 @@ class Field:
 
     __array_ufunc__ = None  # so that a NumPy number times a field is a field
 
-    def apply(self, operation: str, other: "Field | float | None" = None) -> "Field":
+    def apply(self, operation: str, other: Field | float | None = None) -> Field:
         """A named operation, such as "sqrt" or "min", on this field and any `other`."""
         second = None if other is None else self._like(other).node
         return replace(self, node=self.graph.apply(operation, self.node, second))
 
-    def _like(self, other: "Field | float") -> "Field":
+    def _like(self, other: Field | float) -> Field:
         return other if isinstance(other, Field) else replace(self, node=self.graph.constant(other))
 
-    def __abs__(self) -> "Field":
+    def __abs__(self) -> Field:
         return self.apply("abs")
 
-    def __add__(self, other: "Field | float") -> "Field":
+    def __add__(self, other: Field | float) -> Field:
         return self.apply("add", other)
 
-    def __sub__(self, other: "Field | float") -> "Field":
+    def __sub__(self, other: Field | float) -> Field:
         return self.apply("sub", other)
 
-    def __mul__(self, other: "Field | float") -> "Field":
+    def __mul__(self, other: Field | float) -> Field:
         return self.apply("mul", other)
 
-    def __truediv__(self, other: "Field | float") -> "Field":
+    def __truediv__(self, other: Field | float) -> Field:
         return self.apply("div", other)
 
-    def __pow__(self, other: "Field | float") -> "Field":
+    def __pow__(self, other: Field | float) -> Field:
         return self.apply("pow", other)
 
-    def __radd__(self, other: float) -> "Field":
+    def __radd__(self, other: float) -> Field:
         return self._like(other) + self
 
-    def __rsub__(self, other: float) -> "Field":
+    def __rsub__(self, other: float) -> Field:
         return self._like(other) - self
 
-    def __rmul__(self, other: float) -> "Field":
+    def __rmul__(self, other: float) -> Field:
         return self._like(other) * self
 
-    def __rtruediv__(self, other: float) -> "Field":
+    def __rtruediv__(self, other: float) -> Field:
         return self._like(other) / self
 
-    def __neg__(self) -> "Field":
+    def __neg__(self) -> Field:
         return 0 - self
 
-    def sqrt(self) -> "Field":
+    def sqrt(self) -> Field:
         """The square root."""
         return self.apply("sqrt")
 
-    def with_floored_roots(self) -> "Field":
+    def with_floored_roots(self) -> Field:
         """The same field, but with the square root of a negative number taken as almost zero."""
         return replace(self, node=self.graph.with_floored_roots(self.node))
 
-    def along(self, velocity: Sequence["Field | float"]) -> "Field":
+    def along(self, velocity: Sequence[Field | float]) -> Field:
         """The rate of change while the first inputs move at `velocity`."""
         nodes = [self._like(speed).node for speed in velocity]
         return replace(self, node=self.graph.derivative(self.node, nodes))
 
-    def partials(self, inputs: int | None = None) -> list["Field"]:
+    def partials(self, inputs: int | None = None) -> list[Field]:
         """The derivatives by each variable, or by each of the first `inputs` inputs."""
         return [self.along([0.0] * index + [1.0]) for index in range(inputs or self.dimension)]
 
-    def at(self, variables: Sequence["Field"]) -> "Field":
+    def at(self, variables: Sequence[Field]) -> Field:
         """The same field, with other fields in place of the variables."""
         return replace(self, node=self.graph.substituted(self.node, [variable.node for variable in variables]))
 
-    def wrapped(self, period: float) -> "Field":
+    def wrapped(self, period: float) -> Field:
         """The field less a whole number of periods, so that it lies within half a period of zero."""
         angle = self * (2 * np.pi / period)
         return angle.apply("sin").apply("atan2", angle.apply("cos")) * (period / (2 * np.pi))
@@ -116,11 +116,11 @@ class Field:
         """Whether the field is free of the time t."""
         return self.graph.time not in self.graph.parts([self.node])
 
-    def operands(self, operation: str) -> list["Field"]:
+    def operands(self, operation: str) -> list[Field]:
         """What the field is made from, if its last step is this operation, such as "min". Otherwise nothing."""
         return [replace(self, node=node) for node in self.graph.operands(self.node, operation)]
 
-    def divisors(self) -> list["Field"]:
+    def divisors(self) -> list[Field]:
         """The parts whose zeros may make this field infinite."""
         return [replace(self, node=node) for node in self.graph.divisors([self.node])]
 

@@ -24,7 +24,7 @@ def parse(text: str) -> ast.expr:
             tree = ast.parse(one_line, mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise ValueError(f"{text[:80]!r} is not arithmetic: {error.args[0]}") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise too_deep from None
     generation: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH + 1):

@@ -24,7 +24,7 @@ MAX_DOUBT = 0.25  # the relative change of the time that this may make
 MARGIN = 1.4  # on the estimated error, for the terms of higher order
 MAX_ERROR = 20  # relative: beyond this the formula says nothing at all
 NUDGE = 1e-4  # of a rate's logarithm, to see how the time depends on it
-ADVICE = 'try method="pde" or "simulation"'
+ADVICE = 'try method="simulation" or, in one or two variables, "pde"'
 
 
 class _Chain:

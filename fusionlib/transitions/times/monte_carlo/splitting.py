@@ -78,8 +78,8 @@ def _shares(places: Array, weights: Array, promise: Promise | None) -> Array:
     claims = [(BY_WEIGHT, weights), (EVENLY, weights / crowds)]
     if promise and (chances := promise.at(places)).any():
         claims.append((BY_PROMISE, weights * (chances / chances.max())))
-    shares = sum(share * claim / claim.sum() for share, claim in claims)
-    return shares / np.sum(shares)
+    shares = np.sum([share * claim / claim.sum() for share, claim in claims], axis=0)
+    return shares / shares.sum()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +162,7 @@ class Splitting:
             weights = weights[runs.outcomes == PASSED]
         return Batch(tally[None], steps), traces
 
-    def _taught(self, traces: list[_Trace]) -> "Splitting":
+    def _taught(self, traces: list[_Trace]) -> Splitting:
         """The same sampler, with each stage's promise worked back from the last one's arrivals."""
         stages = list(self.stages)
         promise = None
@@ -175,7 +175,7 @@ class Splitting:
             stages[number] = stages[number]._replace(promise=promise)
         return replace(self, stages=tuple(stages))
 
-    def adapted(self, deepest: float, random: np.random.Generator) -> "Splitting | None":
+    def adapted(self, deepest: float, random: np.random.Generator) -> Splitting | None:
         """The sampler with levels placed by trial runs; None if none arrives with a chance above e^(−deepest)."""
         points, weights, tally, _, _ = self.trips.departures(random)
         arrived = tally[1 + self.aims].sum()

@@ -76,11 +76,11 @@ class Side:
         scale = np.logaddexp(logsumexp(cells.scales), self.rest.scale)
         return Integrals(scale, np.logaddexp(mass, self.rest.mass), nested)
 
-    def with_other_rest(self) -> "Side":
+    def with_other_rest(self) -> Side:
         """The side with the second estimate of what lies beyond its nodes."""
         return replace(self, rest=self.other_rest)
 
-    def up_to_crest(self) -> "Side":
+    def up_to_crest(self) -> Side:
         """The side with a wall where orbits are rarest, for when almost none are lost beyond it."""
         crest = max(1, int(self.line.cells(self.nodes).heights.argmin()))
         return Side(self.line, self.nodes[: crest + 1], Ending.RETURN)

@@ -160,7 +160,7 @@ class Mesh:
         """Of each coordinate by the number of the node, of shape `(*shape, d)`."""
         return grid_points([axis.derivative(order) for axis in self.axes])
 
-    def refined(self, factor: float) -> "Mesh":
+    def refined(self, factor: float) -> Mesh:
         """The mesh with `factor` times the nodes of the coarsest along each variable."""
         return Mesh(tuple(replace(axis, count=round(factor * axis.steps)) for axis in self.axes))
 
@@ -174,7 +174,7 @@ class Mesh:
         """The indices of the nodes that are nearest to points (m, d)."""
         return tuple(axis.nearest(x) for axis, x in zip(self.axes, points.T, strict=True))
 
-    def copied(self, values: np.ndarray, other: "Mesh") -> np.ndarray:
+    def copied(self, values: np.ndarray, other: Mesh) -> np.ndarray:
         """Values on this mesh, at the nodes of another: each takes the nearest."""
         return values[np.ix_(*(axis.nearest(new.nodes) for axis, new in zip(self.axes, other.axes, strict=True)))]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,8 @@ TOO_WEAK = (
     "direction or in some well; use a larger eps"
 )
 
-Solution = TypeVar("Solution")
 
-
-class Solved(NamedTuple, Generic[Solution]):
+class Solved[Solution](NamedTuple):
     """A solution on one mesh, and the error that its walls may cause."""
 
     solution: Solution
@@ -75,7 +73,7 @@ def _wall_cause(question: Question, layout: Layout) -> str:
 
 
 @np.errstate(all="ignore")
-def converge(
+def converge[Solution](
     question: Question,
     solve: Callable[[Chain, Layout], Solved[Solution]],
     change: Callable[[Solution, Solution], float],
