@@ -1,9 +1,10 @@
 """The calls that a new user makes first, each from reading the model onward, with compiled code already cached.
 
-Mean times are by the default method, checks included, on all cores. The last rows are solves that end in a refusal.
+Mean times are by the default method, checks included, on all cores. The last rows are quasipotentials at or past
+the limits of their method.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.harness import Row, timed
@@ -32,12 +33,12 @@ HARD_LANDSCAPES = {
 }
 
 
-def _outcome(solve: Callable[[], object]) -> str:
+def _barrier(system: tr.System, start: list[int], method: str) -> str | None:
     try:
-        solve()
+        v = tr.quasipotential(system, start, method)
     except tr.Refused:
-        return "refused"
-    return "answered"
+        return None
+    return f"barrier {v.barrier:.5g} ± {v.error:.1g}"
 
 
 def _mean_time(name: str, start: list[float], until: str, eps: float) -> tr.PassageTime:
@@ -49,13 +50,18 @@ def measure() -> Iterator[Row]:
     for name, (start, until, strengths) in QUESTIONS.items():
         for eps in strengths:
             seconds, time = timed(partial(_mean_time, name, start, until, eps))
-            ours = f"{time.value:.4g} ± {time.error:.1g}, by {time.method}"
-            checks = ", ".join(check.method for check in time.checks) or "its own step"
+            ours = f"{time.value:.4g} ± {100 * time.relative_error:.1g}%, by {time.method}"
+            check = f"confirmed by {time.confirmation.method}" if time.confirmation else "no second method"
             job = f"`{name}` until {until}, ε = {eps:g}"
-            yield Row(job, ours, f"checked by {checks}", f"{seconds:.1f} s", f"under {QUICK} s", seconds < QUICK)
+            yield Row(job, ours, check, f"{seconds:.1f} s", f"under {QUICK} s", seconds < QUICK)
 
     tr.quasipotential(tr.load_system("double_well"), [-1])  # imports torch
     for job, (method, drifts, noise) in HARD_LANDSCAPES.items():
         start = [-1, 0, 0][: len(drifts)]
-        seconds, outcome = timed(partial(_outcome, partial(tr.quasipotential, model(drifts, noise), start, method)))
-        yield Row(job, outcome, "–", f"{seconds:.1f} s", f"under {PATIENCE} s", seconds < PATIENCE)
+        system = model(drifts, noise)
+        seconds, barrier = timed(partial(_barrier, system, start, method))
+        if barrier:
+            least = tr.lowest_barrier(system, start).action
+            yield Row(job, barrier, f"least action {least:.5g}", f"{seconds:.1f} s", "–", None)
+        else:
+            yield Row(job, "refused", "–", f"{seconds:.1f} s", f"under {PATIENCE} s", seconds < PATIENCE)

@@ -103,15 +103,19 @@ def _climb_along(run: _Run) -> None:
     plain = len(indices) == 1 and all(
         _plain_rim(system, found.place) for system, found in (run.steps[0], run.steps[-1])
     )
+
+    def step(system: System, found: Found, earlier: Sequence[Minimum]) -> Sequence[Minimum]:
+        onward = _continued(system, found.place, earlier) if plain and earlier and not known_cycles(system) else []
+        return found.lowered(onward) if onward else climb(system, found, earlier)
+
     paths = first
     for system, found in run.steps[1:-1]:
-        onward = _continued(system, found.place, paths) if plain and paths and not known_cycles(system) else []
-        paths = found.lowered(onward) if onward else climb(system, found, paths)
+        paths = step(system, found, paths)
     paths = last
     for system, found in run.steps[-2:0:-1]:
         continued = found.barrier
         error = found.error
-        paths = climb(system, found, paths)
+        paths = step(system, found, paths)
         if found.barrier > continued - CLEARLY_LOWER * (error + found.error):
             break
 
