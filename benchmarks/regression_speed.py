@@ -2,9 +2,10 @@
 
 NARGP and AR1 fits use the same kernel, restarts and standardised data on both sides; emukit takes one output a level,
 so JET has the growth rate alone beneath it. NARGP's lower noise, which emukit pins by default, is freed as in the
-paper. Likelihoods are summed over the levels. Peers' defaults get standardised data, without which they fail.
-Compilation and imports are left out. The last rows time each function on 50 low rows, 10 high rows and 1,000 points in
-three inputs, and then on ten times as many of each.
+paper. Likelihoods are summed over the levels. Our AR1 keeps a slightly higher floor under the noise, which costs
+likelihood on exact data. Peers' defaults get standardised data, without which they fail. Compilation and imports are
+left out. The last rows time each function on 50 low rows, 10 high rows and 1,000 points in three inputs, and then on
+ten times as many of each.
 """
 
 import tempfile

@@ -126,20 +126,22 @@ def _fill_factor(factor: np.void, weights: np.ndarray, rows: np.ndarray, z: np.n
         flat[:] = variance
         return
 
-    flat[:] = 0.0
+    fresh = True  # the first column overwrites what was there, which spares a pass to clear it
     for c in range(len(weights)):
         weight = weights[c]
-        if weight and kind == LINEAR:
-            for j in range(len(values)):
-                slope = variance * weight * (z[j, c] - origin)
-                for i in range(n):
-                    values[j, i] += slope * (rows[c, i] - origin)
-                values[j, n] += slope * (z[j, c] - origin)
-        elif weight:
-            for j in range(len(values)):
-                place = z[j, c]
-                for i in range(n):
-                    values[j, i] += weight * (place - rows[c, i]) ** 2
+        if not weight:
+            continue
+        for j in range(len(values)):
+            place = z[j, c]
+            slope = variance * weight * (place - origin)
+            for i in range(n):
+                part = slope * (rows[c, i] - origin) if kind == LINEAR else weight * (place - rows[c, i]) ** 2
+                values[j, i] = part if fresh else values[j, i] + part
+            part = slope * (place - origin) if kind == LINEAR else 0.0
+            values[j, n] = part if fresh else values[j, n] + part
+        fresh = False
+    if fresh:  # its length scales are so long that their weights have underflowed
+        flat[:] = 0.0
 
     if kind == RBF:
         for p in range(len(flat)):
@@ -191,10 +193,10 @@ def fill_kernel(
         _fill_factor(factor, layout.weights[first + f], rows, z, scratch[f, : run if shared else len(z)])
 
     flat = out.reshape(-1)
-    flat[:] = 0.0
-    for term in layout.terms[layout.term_starts[number] : layout.term_starts[number + 1]]:
-        for node in range(nodes):
-            total = flat[node * size :]
+    for node in range(nodes):
+        total = flat[node * size : (node + 1) * size]
+        total[:] = 0.0
+        for term in layout.terms[layout.term_starts[number] : layout.term_starts[number + 1]]:
             a = values[term[0], node * strides[term[0]] :]
             b = values[term[1], node * strides[term[1]] :]
             c = values[term[2], node * strides[term[2]] :]
