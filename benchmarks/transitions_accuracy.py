@@ -5,6 +5,7 @@ resolutions and rounded to the digits shown. Simulations use seed 0.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,8 @@ WELLS = {  # start, separatrix, barrier, and the mean time at each noise strengt
     "L": ([1.4, 1.0], "U < mu0", 0.902228, (29.80, 87.3, 510.0, 1.687e4, 2.257e7)),
     "H": ([-1.4, 0.2], "U > mu0", 1.192095, (40.84, 149.9, 1543, 1.742e5, 2.42e9)),
 }
+
+asymptotic = partial(tr.mean_passage_time, method="asymptotic")
 
 
 def close(job: str, ours: float, reference: float, tolerance: float) -> Row:
@@ -38,9 +41,7 @@ def exact_cases() -> Iterator[Row]:
     well = tr.load_system("double_well")
     yield close("Double well, barrier", tr.lowest_barrier(well, [-1]).action, 0.5, 1e-5)
     kramers = np.sqrt(2) * np.pi * np.exp(50)
-    yield close(
-        "Double well, asymptotic time at ε = 0.01", tr.mean_passage_time(well, [-1], [1], eps=0.01).value, kramers, 0.01
-    )
+    yield close("Double well, asymptotic time at ε = 0.01", asymptotic(well, [-1], [1], eps=0.01).value, kramers, 0.01)
     for beta, barrier in ((1, 0.5), (10, 0.34004)):
         found = tr.lowest_barrier(tr.load_system("maier_stein", beta=beta), [-1, 0]).action
         yield close(f"Maier–Stein, β = {beta}, barrier", found, barrier, 1e-5)
@@ -50,7 +51,7 @@ def exact_cases() -> Iterator[Row]:
         barriers = np.array([tr.lowest_barrier(system, matrix @ known.start).action for system, matrix in changes])
         worst = barriers[np.abs(barriers - known.barrier).argmax()]
         yield close(f"{name}, barrier (worst of plain, rotated, rescaled)", worst, known.barrier, 1e-5)
-        time = tr.mean_passage_time(known.system, known.start, known.end, eps=0.05).value
+        time = asymptotic(known.system, known.start, known.end, eps=0.05).value
         yield close(f"{name}, prefactor", time / np.exp(known.barrier / 0.05), known.prefactor, 0.01)
     asked = model({"x": "-x + y/2", "y": "-y - x/2"}), [0, 0], "x > 1"
     times = [
@@ -73,9 +74,7 @@ def measure() -> Iterator[Row]:
         pde = np.array([tr.mean_passage_time(*asked, eps=eps, method="pde").value for eps in NOISES])
         worst = np.abs(pde / times - 1).argmax()
         yield close(f"{name}, PDE time, worst of ε = 1 to 1/16", pde[worst], times[worst], 0.01)
-        yield close(
-            f"{name}, asymptotic time, ε = 1/16", tr.mean_passage_time(*asked, eps=1 / 16).value, times[-1], 0.03
-        )
+        yield close(f"{name}, asymptotic time, ε = 1/16", asymptotic(*asked, eps=1 / 16).value, times[-1], 0.03)
         for index, widest in ((0, 0.01), (1, 0.01), (4, 0.05)):
             time = tr.mean_passage_time(*asked, eps=NOISES[index], method="simulation")
             method = "splitting" if time.details["splitting"] else "simulation"
