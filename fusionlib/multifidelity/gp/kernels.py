@@ -157,13 +157,11 @@ def _fill_factor(factor: np.void, weights: np.ndarray, rows: np.ndarray, z: np.n
 
 @compiled
 def scratch_for(layout: Layout, points: int, rows: int) -> np.ndarray:
-    """Room for each factor's values at so many points, and last a factor of ones."""
+    """Room for each factor's values at so many points."""
     most = 0
     for number in range(len(layout.factor_starts) - 1):
         most = max(most, layout.factor_starts[number + 1] - layout.factor_starts[number])
-    scratch = np.empty((most + 1, points, rows + 1))
-    scratch[most].reshape(-1)[:] = 1.0
-    return scratch
+    return np.empty((most, points, rows + 1))
 
 
 @compiled
@@ -195,13 +193,17 @@ def fill_kernel(
     flat = out.reshape(-1)
     for node in range(nodes):
         total = flat[node * size : (node + 1) * size]
-        total[:] = 0.0
+        fresh = True
         for term in layout.terms[layout.term_starts[number] : layout.term_starts[number + 1]]:
             a = values[term[0], node * strides[term[0]] :]
             b = values[term[1], node * strides[term[1]] :]
             c = values[term[2], node * strides[term[2]] :]
-            for p in range(size):
-                total[p] += a[p] * b[p] * c[p]
+            single = term[1] < 0
+            pair = term[2] < 0
+            for p in range(size):  # the compiler makes a loop for each case
+                product = a[p] if single else a[p] * b[p] if pair else a[p] * b[p] * c[p]
+                total[p] = product if fresh else total[p] + product
+            fresh = False
 
 
 @compiled
