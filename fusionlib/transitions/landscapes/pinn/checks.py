@@ -35,14 +35,14 @@ class Estimate(NamedTuple):
     error: float = np.nan
 
 
-def estimate(well: TrainedWell, random: np.random.Generator, accuracy: float = ACCURACY) -> Estimate:
+def estimate(well: TrainedWell, random: np.random.Generator) -> Estimate:
     """Measure the barrier and the errors, by paths from random cells and from around the saddle."""
     cells = well.region.x
     top = well.region.top
     ends = random.choice(cells[well.network.values(cells) < CHECKED_BELOW * top], CHECKED_POINTS)
     values = well.network.values(ends)
     approaches = well.approaches(well.frame.from_physical(well.saddle.position)) if well.saddle else None
-    actions = well.descend(np.vstack([ends, approaches.starts]) if approaches else ends, accuracy=accuracy).actions
+    actions = well.descend(np.vstack([ends, approaches.starts]) if approaches else ends).actions
     misses = np.minimum(np.abs(actions[:CHECKED_POINTS] - values), STRAY * top)
     field_error = float(np.linalg.norm(misses) / np.linalg.norm(values))
     if approaches is None:

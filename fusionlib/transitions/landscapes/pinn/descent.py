@@ -13,7 +13,6 @@ from fusionlib.transitions.dynamics.equilibria import FixedPoint
 from fusionlib.transitions.landscapes.pinn.network import Network
 from fusionlib.transitions.landscapes.pinn.region import Region
 from fusionlib.transitions.landscapes.result import NotConverged
-from fusionlib.transitions.systems.elimination import solved
 from fusionlib.transitions.systems.expressions.tape import Array
 from fusionlib.transitions.wells.whitening import Whitened
 
@@ -140,10 +139,8 @@ class TrainedWell:
 def _cost(drift: Array, diffusion: Array, velocity: Array) -> Array:
     """The geometric action's integrand |b||ẋ| − b·ẋ, in the metric a⁻¹."""
     pair = np.stack([drift, velocity], axis=-1)
-    d = drift.shape[-1]
-    divided = solved(diffusion.reshape(-1, d, d), pair.reshape(-1, d, 2), np.nan).reshape(pair.shape)
-    lost = np.isnan(divided).any(axis=(-2, -1))
-    if lost.any() and np.isfinite(pair[lost].sum(axis=(1, 2)) + diffusion[lost].sum(axis=(1, 2))).any():
-        raise NotConverged("the noise is singular on one of the PINN's paths")
-    gram = pair.swapaxes(-1, -2) @ divided
+    try:
+        gram = pair.swapaxes(-1, -2) @ np.linalg.solve(diffusion, pair)
+    except np.linalg.LinAlgError:
+        raise NotConverged("the noise is singular on one of the PINN's paths") from None
     return np.sqrt(gram[..., 0, 0] * gram[..., 1, 1]) - gram[..., 0, 1]

@@ -54,14 +54,7 @@ class Batch:
 
     def residuals(self, network: Network, floor: float) -> Residuals:
         """H/√(pᵀap + floor²) at each point."""
-        return self._residuals(network.gradient(self.x), floor)
-
-    def fine_residuals(self, network: Network) -> Residuals:
-        """The same with the `FINE_FLOOR`, in one pass through the network."""
         p = network.gradient(self.x)
-        return self._residuals(p, FINE_FLOOR * self._typical_push(p))
-
-    def _residuals(self, p: Array, floor: float) -> Residuals:
         ap = np.einsum("nij,nj->ni", self.diffusion, p)
         hamiltonian = np.einsum("ni,ni->n", p, self.drift + ap / 2)
         size = np.sqrt(np.einsum("ni,ni->n", p, ap) + floor**2)
@@ -70,7 +63,5 @@ class Batch:
 
     def typical_push(self, network: Network) -> float:
         """The median of √(pᵀap)."""
-        return self._typical_push(network.gradient(self.x))
-
-    def _typical_push(self, p: Array) -> float:
+        p = network.gradient(self.x)
         return float(np.sqrt(np.median(np.einsum("ni,nij,nj->n", p, self.diffusion, p))))

@@ -1,6 +1,5 @@
 """How the PINN is trained: outwards from the attractor, lowest V first, and then until its own check passes."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from fusionlib.transitions.dynamics.equilibria import FixedPoint
 from fusionlib.transitions.landscapes.admission import barrier_bound, refuse_thin_features
 from fusionlib.transitions.landscapes.pinn.checks import Estimate, estimate, trimmed
 from fusionlib.transitions.landscapes.pinn.descent import TrainedWell
-from fusionlib.transitions.landscapes.pinn.loss import Batch
+from fusionlib.transitions.landscapes.pinn.loss import FINE_FLOOR, Batch
 from fusionlib.transitions.landscapes.pinn.network import Network, single_threaded
 from fusionlib.transitions.landscapes.pinn.optimiser import Optimiser
 from fusionlib.transitions.landscapes.pinn.region import CELLS, Region
@@ -66,7 +65,6 @@ BATCHES = 3  # between cuts: fresh points keep the network from fitting just tho
 FINE_STEPS = 5  # on each batch
 MAX_ROUNDS = 10
 STALLED_ROUNDS = 3  # with no better check, after which training stops
-ROUND_ACCURACY = 1e-3  # of the paths that judge a round; those of the best round are then followed again in full
 AIM = 0.1  # training stops at this share of the tolerance
 HOPELESS = 0.05  # a relative error that further rounds will not mend
 
@@ -74,7 +72,6 @@ HOPELESS = 0.05  # a relative error that further rounds will not mend
 class _Checked(NamedTuple):
     well: TrainedWell
     estimate: Estimate
-    draws: np.random.Generator  # as it was before the check, so that the same points can be checked again
 
 
 class _Training:
@@ -115,7 +112,7 @@ class _Training:
         """Train on fresh points, with more near the attractor, at the saddle and where the residual is large."""
         network = self.network
         pool = Batch.at(self.frame, self._sample(POOL))
-        odds = np.abs(pool.fine_residuals(network).values)
+        odds = np.abs(pool.residuals(network, FINE_FLOOR * pool.typical_push(network)).values)
         order = np.argsort(self.random.exponential(size=len(odds)) / odds)  # a weighted draw without replacement
         worst = pool.x[order[: int(WORST_SHARE * self.points)]]
         inner = self._sample(INNER_SHARE)
@@ -185,19 +182,18 @@ class _Training:
                 self._cut(outline)
             saddle = self.saddles[self.lowest] if self.saddles else None
             well = TrainedWell(self.frame, self.network, self.region, saddle)
-            draws = deepcopy(self.random)
-            tried.append(_Checked(well, estimate(well, self.random, ROUND_ACCURACY), draws))
+            tried.append(_Checked(well, estimate(well, self.random)))
             best = min(tried, key=lambda checked: checked.estimate.relative)
             if best.estimate.relative < aim or (len(tried) > 1 and best.estimate.relative > HOPELESS):
                 break
             if aim and all(checked is not best for checked in tried[-STALLED_ROUNDS:]):
                 break
-        return best._replace(estimate=estimate(best.well, best.draws))
+        return best
 
 
 def _accepted(checked: _Checked, tolerance: float, random: np.random.Generator) -> NetworkQuasipotential:
     """The result, if the check is within the tolerance."""
-    well, found, _ = checked
+    well, found = checked
     if not np.isfinite(found.relative):
         raise NotConverged("none of its paths joins the saddle to the attractor")
     if found.relative > tolerance:
